@@ -1,0 +1,1 @@
+"""What the PDE and particle halves both need."""

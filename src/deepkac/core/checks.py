@@ -1,0 +1,26 @@
+"""Checks of the plain numbers that users pass as settings."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+from deepkac.core.errors import InputError
+
+
+def positive_number(name: str, value: Any) -> float:
+    try:
+        number = math.nan if isinstance(value, str | bool) else float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise InputError(f"{name} must be a positive, finite number; got {value!r}.")
+    return number
+
+
+def whole_number(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
+    """Accept 1e4 as well as 10000, because that is how counts are typed on a command line."""
+    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not is_whole or isinstance(value, bool) or not least <= value <= most:
+        bounds = f"at least {least}" if most == math.inf else f"from {least} to {int(most):,}"
+        raise InputError(f"{name} must be a whole number, {bounds}; got {value!r}.")
+    return int(value)

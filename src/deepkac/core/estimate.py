@@ -1,0 +1,28 @@
+"""A number with its uncertainty."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`mean`, its sampling standard error, and a 95% `interval` that may also allow for bias."""
+
+    mean: float
+    stderr: float
+    interval: tuple[float, float]
+
+    @classmethod
+    def around(cls, mean: float, stderr: float, *, quantile: float = 1.96, bias: float = 0.0) -> "Estimate":
+        """The symmetric interval: `quantile` standard errors, widened by a bound on the bias."""
+        half_width = quantile * stderr + bias
+        return cls(float(mean), float(stderr), (float(mean - half_width), float(mean + half_width)))
+
+    @property
+    def half_width(self) -> float:
+        return (self.interval[1] - self.interval[0]) / 2
+
+    def __float__(self) -> float:
+        return self.mean
+
+    def __str__(self) -> str:
+        return f"{self.mean:.8g} ± {self.half_width:.2g}"

@@ -1,0 +1,1 @@
+"""Path-dependent McKean-Vlasov equations: simulation and estimation."""

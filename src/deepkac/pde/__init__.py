@@ -1,0 +1,1 @@
+"""Semilinear PDEs: problems, processes, solvers and solutions."""

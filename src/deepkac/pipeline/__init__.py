@@ -1,0 +1,1 @@
+"""The Hydra entry point, its tasks, MLflow tracking and reports."""
