@@ -4,3 +4,9 @@ from .core.errors import InputError as InputError
 from .core.errors import NumericalError as NumericalError
 from .core.estimate import Estimate as Estimate
 from .core.training import Runtime as Runtime
+from .pde.problem import PDE as PDE
+from .pde.problem import Box as Box
+from .pde.processes import CIR as CIR
+from .pde.processes import Brownian as Brownian
+from .pde.processes import Diffusion as Diffusion
+from .pde.processes import GeometricBrownian as GeometricBrownian

@@ -1,0 +1,67 @@
+"""What a method learned: one point, values along paths, or a function."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from deepkac.pde.equation import Equation
+
+
+class Answer(nn.Module):
+    """An estimate of u(0, x0), which is all that the plainest method gives.
+
+    A saved answer is its class's name, its `settings` and its state dict, and it is rebuilt as
+    `cls(equation, **settings)`. So `settings` holds plain values only, and scales are buffers.
+    """
+
+    gives: ClassVar[str] = "one point"
+
+    def __init__(self, equation: Equation, **settings: Any) -> None:
+        super().__init__()
+        self.equation, self.settings = equation, settings
+
+    def raw_value(self) -> float:
+        """The method's own u(0, x0), before any correction."""
+        raise NotImplementedError
+
+
+class PathAnswer(Answer):
+    """Knows y and z on its own `dates` (N + 1,), from 0 to T, along paths that start at x0."""
+
+    gives = "values along paths"
+    dates: Tensor
+
+    def control(self, date: int, x: Tensor, y: Tensor, memory: Any) -> tuple[Tensor, Any]:
+        """z (B, m) at `dates[date]`, and the memory to pass to the next date (None at the first)."""
+        raise NotImplementedError
+
+    def along(self, x: Tensor, dw: Tensor) -> tuple[Tensor, Tensor]:
+        """y (N + 1, B) and z (N, B, m) on paths x (N + 1, B, d) with increments dw (N, B, m)."""
+        raise NotImplementedError
+
+
+class FunctionAnswer(Answer):
+    """Knows u and ∇u at any (t, x) near the paths."""
+
+    gives = "a function"
+
+    def evaluate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """u (B,) and ∇u (B, d), detached."""
+        raise NotImplementedError
+
+    def raw_value(self) -> float:
+        x0 = self.equation.x0[None]
+        with torch.no_grad():
+            return float(self.evaluate(x0.new_zeros(1), x0)[0])
+
+
+class SmoothAnswer(FunctionAnswer):
+    """A function that can be put into the PDE: twice differentiable, with ∇u its true gradient."""
+
+    def derivatives(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """u (B,), ∇u (B, d) and ∂ₜu (B,), detached."""
+        raise NotImplementedError
+
+    def evaluate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.derivatives(t, x)[:2]

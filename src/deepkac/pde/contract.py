@@ -1,0 +1,90 @@
+"""Checks of what users pass in and of what their functions return."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from deepkac.core.errors import InputError
+
+
+def as_numbers(name: str, value: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """A finite floating-point tensor from a tensor, an array, a list or a number."""
+    try:
+        tensor = torch.as_tensor(value, dtype=dtype).detach()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{name} must be a number, or a tensor or list of numbers; got {value!r}."
+        ) from error
+    if not tensor.is_floating_point():
+        tensor = tensor.to(torch.get_default_dtype())
+    if not tensor.isfinite().all():
+        raise InputError(f"{name} holds NaN or infinity. Give finite numbers.")
+    return tensor
+
+
+def per_coordinate(name: str, value: Tensor, x0: Tensor) -> Tensor:
+    """`value` as (d,), in x0's dtype and on its device."""
+    if value.shape not in ((), (1,), x0.shape):
+        raise InputError(
+            f"{name} has shape {tuple(value.shape)}, but x0 has d = {len(x0)} coordinates. "
+            "Give one number, or one for each coordinate."
+        )
+    return value.to(x0).expand_as(x0).contiguous()
+
+
+def call_checked(
+    name: str, function: Callable[..., Tensor], arguments: dict[str, Tensor], *shapes: dict[str, int | None]
+) -> Tensor:
+    """Call a user's function, which must return finite numbers in one of the named `shapes`."""
+    call = f"{name}({', '.join(arguments)})"
+    given = ", ".join(f"{key} {tuple(value.shape)}" for key, value in arguments.items())
+    copies = [argument.clone() for argument in arguments.values()]
+    try:
+        result = function(*copies)
+    except Exception as error:
+        raise InputError(
+            f"{call} raised {type(error).__name__}: {error}\nIt must accept torch tensors of dtype "
+            f"{copies[0].dtype} on {copies[0].device}, in batches: {given}."
+        ) from error
+    if not all(map(torch.equal, copies, arguments.values())):
+        raise InputError(f"{call} changes its arguments in place. Write `x = x - 1` for `x -= 1`, and so on.")
+    wanted = " or ".join(f"({', '.join(shape)}{',' * (len(shape) == 1)})" for shape in shapes)
+    if not isinstance(result, Tensor):
+        raise InputError(
+            f"{call} returned a {type(result).__name__}; it must return a torch tensor of shape {wanted}. "
+            "Write it with torch operations, and use torch.full_like for a constant."
+        )
+    if not any(_fits(result, shape) for shape in shapes):
+        hint = (
+            "Drop the last axis with .squeeze(-1)." if result.shape[1:] == (1,) and wanted == "(B,)" else ""
+        )
+        raise InputError(
+            f"{call} returned shape {tuple(result.shape)} for {given}; it must return {wanted}, one row for "
+            f"each of the B points. {hint or 'Sum over coordinates with .sum(-1); use t[:, None] beside x.'}"
+        )
+    require_finite(call, result, arguments)
+    return result
+
+
+def require_finite(call: str, result: Tensor, arguments: dict[str, Tensor]) -> None:
+    bad_rows = (~result.isfinite()).reshape(len(result), -1).any(-1).nonzero()
+    if len(bad_rows):
+        row = int(bad_rows[0])
+        place = ", ".join(f"{key} = {_abridged(value[row])}" for key, value in arguments.items())
+        raise InputError(
+            f"{call} is not finite at {place}. It must be finite wherever the process can go: clamp the "
+            "argument of a log, root or division, or choose a process that stays in its domain."
+        )
+
+
+def _fits(result: Tensor, shape: dict[str, int | None]) -> bool:
+    return result.ndim == len(shape) and all(
+        size in (None, actual) for size, actual in zip(shape.values(), result.shape, strict=True)
+    )
+
+
+def _abridged(value: Tensor) -> str:
+    numbers = ", ".join(f"{number:.4g}" for number in value.flatten()[:4].tolist())
+    return numbers if value.ndim == 0 else f"({numbers}{', …' * (value.numel() > 4)})"

@@ -1,0 +1,72 @@
+"""A problem as solvers see it: checked, on its device, and with no name or reference."""
+
+import torch
+from torch import Tensor
+
+from deepkac.core.errors import InputError
+from deepkac.core.noise import Noise
+from deepkac.pde.contract import call_checked, per_coordinate
+from deepkac.pde.problem import PDE, Box
+
+
+class Equation:
+    def __init__(self, pde: PDE, device: torch.device | str = "cpu") -> None:
+        if not isinstance(pde, PDE):
+            raise InputError(f"Expected a deepkac.PDE; got {type(pde).__name__}.")
+        self.x0, self.horizon, self.dim = pde.x0.to(device), pde.horizon, pde.dim
+        self.device, self.dtype = self.x0.device, self.x0.dtype
+        self.process = pde.process.started_at(self.x0)
+        self.noise_dim = self.process.noise_dim
+        self.region = pde.region
+        self._terminal, self._driver, self._gradient_driver = pde.terminal, pde.driver, pde.gradient_driver
+
+    def g(self, x: Tensor) -> Tensor:
+        return self._terminal(x).to(x.dtype)
+
+    def f(self, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        if self._gradient_driver is not None:
+            return self._gradient_driver(t, x, y, self.process.sigma(t, x).gradient_from(z)).to(x.dtype)
+        return torch.zeros_like(y) if self._driver is None else self._driver(t, x, y, z).to(x.dtype)
+
+    def z(self, t: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
+        return self.process.sigma(t, x).transposed_times(gradient)
+
+    def noise(self, seed: int, *keys: int | str) -> Noise:
+        return Noise(seed, *keys, device=self.device, dtype=self.dtype)
+
+    def starts(self, count: int, noise: Noise) -> Tensor:
+        """Starting points (count, d): x0, or draws from the region with x0 as every eighth."""
+        if self.region is None:
+            return self.x0.expand(count, -1)
+        if isinstance(self.region, Box):
+            low = per_coordinate("low", self.region.low, self.x0)
+            high = per_coordinate("high", self.region.high, self.x0)
+            if (low > high).any():
+                raise InputError("The region's `low` is above its `high`. Swap them.")
+            points = torch.lerp(low, high, noise.uniform(count, self.dim))
+        else:
+            is_scalar = not (self.region.batch_shape or self.region.event_shape)
+            with noise.as_global():
+                points = self.region.sample((count, self.dim) if is_scalar else (count,)).to(self.x0)
+            if points.shape != (count, self.dim):
+                raise InputError(
+                    f"The region draws points of shape {tuple(points.shape[1:])}; x0 has shape ({self.dim},)."
+                )
+        points[::8] = self.x0
+        return points
+
+    def checked_g(self, x: Tensor) -> Tensor:
+        return call_checked("terminal", self._terminal, {"x": x}, {"B": len(x)}).to(x.dtype)
+
+    def check_f(self, t: Tensor, x: Tensor, y: Tensor, gradient: Tensor) -> None:
+        arguments, z = {"t": t, "x": x, "y": y}, self.z(t, x, gradient)
+        if self._driver is not None:
+            call_checked("driver", self._driver, arguments | {"z": z}, {"B": len(x)})
+        if self._gradient_driver is not None:
+            arguments["gradient"] = gradient
+            direct = call_checked("gradient_driver", self._gradient_driver, arguments, {"B": len(x)})
+            if (direct - self.f(t, x, y, z)).norm() > 1e-3 * direct.norm():
+                raise InputError(
+                    "gradient_driver depends on ∇u along a direction that has no noise, so the equation is not "
+                    "semilinear in z = σᵀ∇u. Move a term linear in ∇u into the drift, or add noise there."
+                )

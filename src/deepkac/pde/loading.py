@@ -1,0 +1,34 @@
+"""The noise loading σ(t, x) of a batch of states, kept in its cheapest form."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Loading:
+    """σ = diag(scale)·matrix. `scale` is (B, d) or (d,); `matrix` is (B, d, m), (d, m) or absent."""
+
+    scale: Tensor
+    matrix: Tensor | None = None
+
+    def times(self, w: Tensor) -> Tensor:
+        """σw: (B, m) → (B, d)."""
+        return self.scale * (w if self.matrix is None else _product(self.matrix, w))
+
+    def transposed_times(self, gradient: Tensor) -> Tensor:
+        """σᵀ∇u, that is z: (B, d) → (B, m)."""
+        scaled = self.scale * gradient
+        return scaled if self.matrix is None else _product(self.matrix.mT, scaled)
+
+    def gradient_from(self, z: Tensor) -> Tensor:
+        """σ⁻ᵀz: (B, m) → (B, d). Directions without noise get zero."""
+        if self.matrix is not None:
+            z = _product(torch.linalg.pinv(self.matrix).mT, z)
+        silent = self.scale == 0
+        return z * (~silent / self.scale.masked_fill(silent, 1.0))
+
+
+def _product(matrix: Tensor, vectors: Tensor) -> Tensor:
+    return vectors @ matrix.mT if matrix.ndim == 2 else (matrix * vectors.unsqueeze(-2)).sum(-1)

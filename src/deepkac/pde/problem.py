@@ -1,0 +1,67 @@
+"""The mathematics of a semilinear PDE, and nothing about how to solve it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from deepkac.core.checks import positive_number
+from deepkac.core.errors import InputError
+from deepkac.pde.contract import as_numbers
+from deepkac.pde.processes import Process
+
+Driver = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+MAX_DIM = 20_000
+
+
+class Box:
+    """Starting points spread uniformly between `low` and `high`: numbers, or one value a coordinate."""
+
+    def __init__(self, *, low: Any, high: Any) -> None:
+        self.low, self.high = as_numbers("low", low, torch.float64), as_numbers("high", high, torch.float64)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PDE:
+    """−∂ₜu − ½ Tr(σσᵀ∇²u) − μ·∇u = f(t, x, u, σᵀ∇u) on [0, horizon), with u(horizon, ·) = g.
+
+    `process` gives μ and σ. `terminal(x)` is g. `driver(t, x, y, z)` is f, with z = σᵀ∇u; an f written in ∇u
+    goes in `gradient_driver(t, x, y, gradient)` instead, and with neither f is zero. They take t (B,),
+    x (B, d), y (B,) and z (B, m) in x0's dtype, and return (B,). The solution's `value` is u(0, x0);
+    `region`, a `Box` or a torch distribution, asks for accuracy at other starting points too.
+    """
+
+    process: Process
+    terminal: Callable[[Tensor], Tensor]
+    x0: Tensor
+    horizon: float
+    driver: Driver | None = None
+    gradient_driver: Driver | None = None
+    region: Box | Distribution | None = None
+
+    def __post_init__(self) -> None:
+        x0 = torch.atleast_1d(as_numbers("x0", self.x0)).clone()
+        object.__setattr__(self, "x0", x0)
+        object.__setattr__(self, "horizon", positive_number("horizon", self.horizon))
+        if x0.ndim != 1 or not 1 <= len(x0) <= MAX_DIM:
+            raise InputError(
+                f"x0 has shape {tuple(x0.shape)}; it must be one point (d,), with d from 1 to {MAX_DIM:,}. "
+                "For many starting points give `region`."
+            )
+        if x0.dtype not in (torch.float32, torch.float64):
+            raise InputError(f"x0 has dtype {x0.dtype}, which is too coarse. Use float32 or float64.")
+        if not isinstance(self.process, Process):
+            raise InputError(
+                f"process must be a Brownian, GeometricBrownian, CIR or Diffusion; got {self.process!r}."
+            )
+        if self.driver is not None and self.gradient_driver is not None:
+            raise InputError("Give either `driver` (f written in z) or `gradient_driver` (in ∇u), not both.")
+        if not isinstance(self.region, Box | Distribution | None):
+            raise InputError(f"region must be a Box or a torch distribution; got {self.region!r}.")
+
+    @property
+    def dim(self) -> int:
+        return len(self.x0)
