@@ -10,3 +10,5 @@ from .pde.processes import CIR as CIR
 from .pde.processes import Brownian as Brownian
 from .pde.processes import Diffusion as Diffusion
 from .pde.processes import GeometricBrownian as GeometricBrownian
+from .pde.reference import Benchmark as Benchmark
+from .pde.reference import Reference as Reference

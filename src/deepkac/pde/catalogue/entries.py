@@ -1,0 +1,91 @@
+"""What all catalogue entries share: checked arguments, a recipe, and a few building blocks."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any, ParamSpec
+
+import torch
+from torch import Tensor
+
+from deepkac.core.checks import positive_number, whole_number
+from deepkac.core.errors import InputError, choose
+from deepkac.pde.problem import MAX_DIM
+from deepkac.pde.reference import Benchmark, Field, Recipe
+
+Arguments = ParamSpec("Arguments")
+Start = float | Sequence[float]
+
+EQUATIONS: dict[str, Callable[..., Benchmark]] = {}
+
+_POSITIVE = {"horizon", "volatility", "strike", "exponent"}
+
+
+def entry(build: Callable[Arguments, Benchmark]) -> Callable[Arguments, Benchmark]:
+    """List an equation in the catalogue. Its arguments are checked, and recorded as its recipe."""
+    name = build.__name__
+    defaults = {key: parameter.default for key, parameter in inspect.signature(build).parameters.items()}
+
+    @functools.wraps(build)
+    def checked(*positional: Any, **given: Any) -> Benchmark:
+        for key in given:
+            choose(f"{name} parameter", key, defaults)
+        arguments = {key: _plain(key, value) for key, value in (defaults | given).items()}
+        return build(*positional, **arguments).with_recipe(Recipe(name=name, arguments=arguments))
+
+    EQUATIONS[name] = checked
+    return checked
+
+
+def rebuild(recipe: Recipe) -> Benchmark:
+    """The equation that `recipe` came from."""
+    return choose("equation", recipe["name"], EQUATIONS)(**recipe["arguments"])
+
+
+def _plain(name: str, value: Any) -> Any:
+    if name == "dtype":
+        return str(value).removeprefix("torch.")
+    if name == "dim":
+        return whole_number(name, value, most=MAX_DIM)
+    if name in _POSITIVE:
+        return positive_number(name, value)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if name == "x0" and isinstance(value, Sequence) and not isinstance(value, str) and value:
+        return [_finite(name, number) for number in value]
+    return _finite(name, value)
+
+
+def _finite(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number; got {value!r}.")
+    return float(value)
+
+
+def starting_point(x0: Start, dim: int, dtype: str) -> Tensor:
+    precision = choose("dtype", dtype, {"float32": torch.float32, "float64": torch.float64})
+    pattern = torch.tensor(x0, dtype=precision).reshape(-1)
+    if len(pattern) > max(dim, 2):  # the default pattern (1, 0.5) also serves d = 1
+        raise InputError(f"x0 has {len(pattern)} numbers but dim is {dim}. Set dim to match.")
+    return pattern.repeat(math.ceil(dim / len(pattern)))[:dim]
+
+
+class Constant:
+    """A float64 array that is converted once for each dtype and device that asks for it."""
+
+    def __init__(self, values: Tensor) -> None:
+        self._convert = functools.cache(values.to)
+
+    def like(self, x: Tensor) -> Tensor:
+        return self._convert(x.device, x.dtype)
+
+
+def smoothed(u: Field, terminal: Callable[[Tensor], Tensor], horizon: float) -> Field:
+    """A solution given as u(τ, x), whose formula divides by τ = T − t, as a function of t up to T itself."""
+
+    def solution(t: Tensor, x: Tensor) -> Tensor:
+        running = t < horizon
+        return torch.where(running, u(torch.where(running, horizon - t, horizon), x), terminal(x))
+
+    return solution

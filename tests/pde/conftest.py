@@ -1,0 +1,42 @@
+import pytest
+import torch
+
+from deepkac.core.noise import Noise
+
+
+@pytest.fixture
+def assert_solves():
+    """Put a benchmark's reference into its equation, by automatic differentiation, on its own paths."""
+
+    def check(pde, points=12, tolerance=1e-6):
+        noise, reference = Noise(0, dtype=torch.float64), pde.reference
+        process = pde.process.started_at(pde.x0.double())
+        t = pde.horizon * torch.linspace(0, 0.98, points, dtype=torch.float64)
+        x = pde.x0.double().repeat(points, 1)
+        for step in range(16):
+            dw = (t[:, None] / 16).sqrt() * noise.normal(points, process.noise_dim)
+            x = process.step(t * step / 16, x, t / 16, dw)
+        t, x = t.requires_grad_(), x.requires_grad_()
+
+        u = reference.u(t, x)
+        rate, gradient = torch.autograd.grad(u.sum(), (t, x), create_graph=True)
+        sigma = process.sigma(t.detach(), x.detach())
+        directions = torch.eye(process.noise_dim, dtype=torch.float64)[:, None].expand(-1, points, -1)
+        curvature = sum(
+            (torch.autograd.grad(gradient, x, column, retain_graph=True)[0] * column).sum(-1)
+            for column in map(sigma.times, directions)
+        )
+        if pde.gradient_driver:
+            f = pde.gradient_driver(t, x, u, gradient)
+        else:
+            f = pde.driver(t, x, u, sigma.transposed_times(gradient))
+        terms = torch.stack([rate, curvature / 2, (process.mu(t, x) * gradient).sum(-1), f])
+        assert terms.sum(0).abs().max() <= tolerance * terms.abs().max()
+
+        t, x = t.detach(), x.detach()
+        assert (reference.grad(t, x) - gradient).norm() <= tolerance * gradient.norm()
+        g = pde.terminal(x[1:])
+        for time, gap in ((pde.horizon, tolerance), (pde.horizon * (1 - 1e-10), 100 * tolerance)):
+            assert (reference.u(time, x[1:]) - g).norm() <= gap * g.norm()
+
+    return check
