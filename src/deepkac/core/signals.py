@@ -51,3 +51,12 @@ class StopRequest:
             for signum, handler in previous.items():
                 if handler is not None and signal.getsignal(signum) is not handler:
                     signal.signal(signum, handler)
+
+    @contextmanager
+    def deferring(self) -> Iterator[None]:
+        """Let the block end, then deliver the signal to the handler that was there before."""
+        with self.listening():
+            yield
+        if self.signum:
+            signal.raise_signal(self.signum)
+            raise Interrupted(self.signum)  # a handler that returns must not be given a half-done result

@@ -1,7 +1,6 @@
 """The Lightning base of every deep solver and of the likelihood estimator."""
 
 import logging
-import signal
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,7 @@ from deepkac.core.checkpoints import Checkpoints
 from deepkac.core.clock import Clock
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import max_over_ranks, rank, world_size
-from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.core.signals import StopRequest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +82,7 @@ def train(module: SteppedModule, runtime: Runtime) -> None:
     if device.type != "cpu":
         device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0"
     keeper = _Keeper(module, runtime)
-    with warnings.catch_warnings(), keeper.stop.listening():
+    with warnings.catch_warnings(), keeper.stop.deferring():
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         pl.Trainer(
             accelerator=device.type,
@@ -102,9 +101,6 @@ def train(module: SteppedModule, runtime: Runtime) -> None:
         ).fit(module, list(range(keeper.step, module.steps, module.steps_per_batch)))
         keeper.finish()
     module.to(device)
-    if signum := keeper.stopped_by or keeper.stop.signum:
-        signal.raise_signal(signum)
-        raise Interrupted(signum)  # a handler that returns must not be given a half-trained module
 
 
 class _Keeper(pl.Callback):
@@ -112,7 +108,7 @@ class _Keeper(pl.Callback):
 
     def __init__(self, module: SteppedModule, runtime: Runtime) -> None:
         self.module, self.clock, self.checkpoints = module, runtime.clock, runtime.checkpoints
-        self.stop, self.stopped_by = StopRequest(), 0
+        self.stop, self.stopped = StopRequest(), False
         self.began, self.saved_at = self.clock.now(), time.monotonic()
         with self.clock.paused():
             self.restored = self.checkpoints.next_call() if self.checkpoints else None
@@ -142,12 +138,13 @@ class _Keeper(pl.Callback):
         if signum or due:
             self._save(self._optimizers())
         if signum:
-            self.stopped_by, trainer.should_stop = signum, True
+            self.stop.signum = signum
+            self.stopped = trainer.should_stop = True
 
     def finish(self) -> None:
         if self.restored:  # this call had ended before, so no batch ran
             self.module.load_state_dict(self.restored["module"])
-        elif not self.stopped_by:
+        elif not self.stopped:
             self.step = self.module.steps
             self._save([])
 

@@ -1,0 +1,109 @@
+"""The command line. Nothing heavy is imported until a job starts, so help and config errors come at once."""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import hydra
+from hydra._internal.utils import get_args_parser
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from deepkac.core.errors import InputError
+from deepkac.core.signals import Interrupted
+from deepkac.pipeline import launch
+from deepkac.pipeline.folder import CONFIG, RunFolder, read_config
+from deepkac.pipeline.provenance import CONF
+from deepkac.pipeline.store import Store
+from deepkac.pipeline.sweep import PLAN, Sweep, Typed, sweeps_of
+from deepkac.pipeline.task import plain
+from deepkac.pipeline.terminal import exiting_on_errors
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    """Run the command that `words` spell, by default the program's own arguments."""
+    try:
+        with exiting_on_errors():
+            _dispatch(Typed(list(sys.argv[1:] if words is None else words)))
+    except (Interrupted, KeyboardInterrupt) as stop:
+        sys.exit(128 + getattr(stop, "signum", 2))
+
+
+def _dispatch(typed: Typed) -> None:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # where a user's own _target_ is
+    first, *rest = typed.words or [""]
+    if first in _COMMANDS:
+        _COMMANDS[first](typed, rest)
+    else:
+        _run_hydra(typed, typed.words)
+
+
+def _run_hydra(typed: Typed, words: list[str], config_name: str = "config") -> None:
+    # Hydra wants all overrides side by side, which users have no reason to know.
+    overrides = get_args_parser().parse_intermixed_args(words).overrides
+    flags = [word for word in words if word not in overrides]
+    if typed.resumes:
+        overrides.append(f"hydra.sweep.dir={QuotedString(str(typed.resumes), Quote.single).with_quotes()}")
+    argv, sys.argv = sys.argv, [sys.argv[0], *overrides, *flags]
+    try:
+        with sweeps_of(typed):
+            hydra.main(str(CONF), config_name, version_base="1.3")(launch.start)()
+    finally:
+        sys.argv = argv
+
+
+def _resume(typed: Typed, words: list[str]) -> None:
+    path = _folder("resume", words)
+    folder = RunFolder.open(path)
+    if os.path.isdir(folder.record.cwd):
+        os.chdir(folder.record.cwd)  # the run's own modules, data and store are found from there
+    if (path / PLAN).exists():
+        _dispatch(Typed(Sweep.open(path).plan.words, resumes=path))
+    else:
+        sys.path.append(os.getcwd())
+        launch.resume(path)
+
+
+def _repeat(typed: Typed, words: list[str]) -> None:
+    if not words or words[0].startswith("-"):
+        raise InputError("Say what to repeat: deepkac repeat FOLDER|RUN_ID [KEY=VALUE ...]")
+    source, *rest = words
+    if Path(source).exists() or not source.isalnum():
+        cfg = read_config(Path(source, CONFIG))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            cfg = read_config(Store().download(source, CONFIG, Path(scratch)))
+    if "task" not in cfg:
+        raise InputError(f"{source} is a sweep. Repeat one of its jobs, or type the sweep's command again.")
+    ConfigStore.instance().store("repeated", {"defaults": [{"hydra": "deepkac"}, "_self_"], **plain(cfg)})
+    _run_hydra(typed, rest, "repeated")
+
+
+def _report(typed: Typed, words: list[str]) -> None:
+    Sweep.open(_folder("report", words)).report()
+
+
+def _ui(typed: Typed, words: list[str]) -> None:
+    parser = argparse.ArgumentParser("deepkac ui")
+    parser.add_argument("uri", nargs="?", help="the store; by default that of runs in this directory")
+    parser.add_argument("--port", type=int, default=5000)
+    arguments = parser.parse_args(words)
+    Store(arguments.uri).serve(arguments.port)
+
+
+def _folder(name: str, words: list[str]) -> Path:
+    parser = argparse.ArgumentParser(f"deepkac {name}")
+    parser.add_argument("folder", type=Path)
+    return parser.parse_args(words).folder.resolve()
+
+
+_COMMANDS: dict[str, Callable[[Typed, list[str]], None]] = {
+    "resume": _resume,
+    "repeat": _repeat,
+    "report": _report,
+    "ui": _ui,
+}

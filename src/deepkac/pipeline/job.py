@@ -1,0 +1,127 @@
+"""The life of one run: build the task, compute, report, and record how it ended."""
+
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from deepkac.core.checks import whole_number
+from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.pipeline.devices import Devices, using_threads
+from deepkac.pipeline.folder import (
+    CHECKPOINTS,
+    FAILED,
+    FINISHED,
+    KILLED,
+    RESULT,
+    RUNNING,
+    RunFolder,
+    write_json,
+)
+from deepkac.pipeline.processes import launched_place, leading
+from deepkac.pipeline.task import Task, build
+from deepkac.pipeline.terminal import explain
+from deepkac.pipeline.tracking import Tracker
+
+
+def prepare(cfg: Any, *, on_this_machine: bool = True) -> Task:
+    """Build a job's task, which checks all of its config."""
+    whole_number("seed", cfg.seed, least=0)
+    devices: Devices = build(cfg.trainer)
+    if on_this_machine:
+        devices.check_machine()
+    return build(cfg.task, cfg=cfg)
+
+
+class Job:
+    """`cores` and `slot` are the job's share of a machine on which other jobs run."""
+
+    def __init__(self, folder: RunFolder, *, cores: int | None = None, slot: int = 0, quiet: bool = False):
+        self.folder, self.record, self.cfg = folder, folder.record, folder.cfg
+        self.cores, self.slot, self.quiet = cores, slot, quiet
+        self.tracker = Tracker(folder)
+        self.has_started = False
+
+    def run(self) -> None:
+        """Run or resume. A failure is left in the record; a signal is recorded, then raised."""
+        if self.record.status == FINISHED:
+            if not self.record.all_sent:
+                self.tracker.finish()
+            return
+        self.record.status, self.record.error = RUNNING, None
+        with StopRequest(_stop_now).listening():
+            try:
+                self._work()
+                self.record.status = FINISHED
+            except Exception as error:
+                self.record.status, self.record.error = FAILED, explain(error)
+            except BaseException as error:
+                self.record.status, self.record.error = KILLED, str(error)
+                raise
+            finally:
+                self._end()
+
+    def _work(self) -> None:
+        began, cfg = time.monotonic(), self.cfg
+        task = prepare(cfg)
+        devices: Devices = build(cfg.trainer)
+        # Recorded, because the number of threads changes the last bits of a sum.
+        sharing = 1 if launched_place(cfg.trainer) else devices.processes
+        cfg.trainer.threads = devices.threads or max(1, (self.cores or torch.get_num_threads()) // sharing)
+        self.folder.save_config()
+
+        from deepkac.core.clock import Clock
+        from deepkac.core.training import Runtime
+        from deepkac.pipeline.monitor import Monitor
+
+        with using_threads(cfg.trainer.threads):
+            with leading(self.folder.path, cfg.trainer, self.slot) as connect:
+                self.has_started = True
+                self.tracker.start()
+                device, clock = connect(), Clock()
+                monitor = Monitor(
+                    task, self.tracker, clock, began=began, progress=cfg.progress and not self.quiet
+                )
+                checkpoints = devices.checkpoints(self.folder.path)
+                result = task.compute(
+                    Runtime(device=device, callbacks=[monitor], checkpoints=checkpoints, clock=clock)
+                )
+            self._report(task, result)
+
+    def _report(self, task: Task, result: Any) -> None:
+        record, path = self.record, self.folder.path
+        with tempfile.TemporaryDirectory(dir=path, prefix=".report-") as scratch:
+            outcome = task.report(result, Path(scratch), self.folder.history)
+            write_json(Path(scratch, RESULT), outcome.result)
+            record.files = sorted(os.listdir(scratch))
+            for name in record.files:
+                _move(Path(scratch, name), path / name)
+        record.metrics = {name: float(value) for name, value in outcome.metrics.items()}
+        record.details = {name: float(value) for name, value in outcome.details.items()}
+        record.summary, record.objective = outcome.summary, self.cfg.objective or outcome.objective
+
+    def _end(self) -> None:
+        with StopRequest().deferring():
+            self.folder.save()
+            if self.has_started or self.record.sweep:  # a mistyped command is not worth an MLflow run
+                self.tracker.finish()
+            if self.record.status == FINISHED:
+                shutil.rmtree(self.folder.path / CHECKPOINTS, ignore_errors=True)
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.is_dir():
+        target.mkdir(exist_ok=True)
+        for child in source.iterdir():
+            _move(child, target / child.name)
+    else:
+        source.replace(target)
+
+
+def _stop_now(signum: int) -> NoReturn:
+    """Outside `train` there is nothing to save: a resume repeats the pilot, and the error bar."""
+    raise Interrupted(signum)

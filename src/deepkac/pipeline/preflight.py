@@ -1,0 +1,78 @@
+"""What a sweep will run, and the check of all its jobs before the first one starts."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
+
+from deepkac.core.errors import InputError
+from deepkac.pipeline.imports import import_torch
+from deepkac.pipeline.terminal import FORESEEN
+
+MOST_JOBS = 100_000
+
+
+class Grid:
+    """The values that a sweep gives to each key. `config` is Hydra's, for the sweep as a whole."""
+
+    def __init__(self, config: Any) -> None:
+        self.config, self.loader = config, GlobalHydra.instance().config_loader()
+        sweeper = config.hydra.sweeper
+        words = [f"{key}={value}" for key, value in (OmegaConf.select(sweeper, "params") or {}).items()]
+        self.values: dict[str, list[str]] = {}
+        self.swept: list[str] = []
+        for override in OverridesParser.create(self.loader).parse_overrides(
+            [*words, *config.hydra.overrides.task]
+        ):
+            key = override.get_key_element()
+            if override.is_interval_sweep():
+                self.values[key] = [str(override.value().start)]  # type: ignore[union-attr]
+            elif override.is_sweep_override():
+                self.values[key] = list(itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1))
+            else:
+                self.values[key] = [override.get_value_element_as_str()]
+            self.swept = [other for other in self.swept if other != key] + [
+                key
+            ] * override.is_sweep_override()
+        # Other sweepers choose their jobs as they go.
+        self.jobs = math.prod(map(len, self.values.values())) if "BasicSweeper" in sweeper._target_ else None
+        if self.jobs and self.jobs > MOST_JOBS:
+            raise InputError(f"The sweep has more than {MOST_JOBS:,} jobs. Split it, or use a sweeper.")
+
+    def check(self, *, on_this_machine: bool) -> None:
+        configs = {
+            " ".join(words): self.loader.load_sweep_config(self.config, words)
+            for words in self._distinct_jobs()
+        }
+        import_torch()
+        from hydra.core.hydra_config import HydraConfig
+
+        from deepkac.pipeline.job import prepare
+        from deepkac.pipeline.launch import resolved
+
+        for name, config in configs.items():
+            config.hydra.job.id, config.hydra.job.num = "0", 0
+            config.hydra.runtime.output_dir = config.hydra.sweep.dir
+            HydraConfig.instance().set_config(config)
+            cfg = OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])
+            try:
+                prepare(resolved(cfg, config.hydra), on_this_machine=on_this_machine)
+            except FORESEEN as error:
+                raise InputError(f"No job was started, because of the job with {name}: {error}") from error
+
+    def _distinct_jobs(self) -> Iterator[list[str]]:
+        """Every combination but for whole-number seeds; for a sweeper that chooses, a few of each key."""
+        words = {key: [f"{key}={value}" for value in values] for key, values in self.values.items()}
+        if all(seed.isdigit() for seed in self.values.get("seed", [""])):
+            del words["seed"][1:]
+        if self.jobs:
+            yield from map(list, itertools.product(*words.values()))
+            return
+        first = {key: choices[0] for key, choices in words.items()}
+        yield list(first.values())
+        for key, choices in words.items():
+            yield from (list((first | {key: choice}).values()) for choice in choices[1:20])

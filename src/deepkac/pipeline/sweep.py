@@ -1,0 +1,226 @@
+"""A sweep as a whole: its parent run, its share-out of the machine, stopping it, and its end.
+
+Jobs may run in other processes or on other machines, so they learn of the sweep from its folder.
+"""
+
+import os
+import shlex
+import signal
+import sys
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
+from omegaconf import OmegaConf
+
+from deepkac.core.errors import InputError
+from deepkac.core.files import atomic_path
+from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.pipeline.folder import (
+    FAILED,
+    FINISHED,
+    KILLED,
+    RECORD,
+    RUNNING,
+    Record,
+    RunFolder,
+    read_stored,
+    sole_user,
+    write_json,
+)
+from deepkac.pipeline.preflight import Grid
+from deepkac.pipeline.task import aligned, plain
+from deepkac.pipeline.terminal import command, explain, say
+from deepkac.pipeline.tracking import Tracker
+
+PLAN, REPORT, _STOP = "sweep.json", "report", ".stop"
+POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Typed:
+    """The command that the user typed, and the folder of the sweep that it continues, if any."""
+
+    words: list[str]
+    resumes: Path | None = None
+
+
+@dataclass(kw_only=True)
+class Plan:
+    """sweep.json."""
+
+    words: list[str]
+    swept: list[str]  # the keys that differ between jobs
+    jobs: int | None  # None if a sweeper decides as it goes
+    cores: int | None  # for each job, if several run at once on this machine
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+_command: ContextVar[tuple[Typed, ExitStack]] = ContextVar("command")
+
+
+@contextmanager
+def sweeps_of(typed: Typed) -> Iterator[None]:
+    """Around Hydra, which tells its callbacks when a sweep starts but not when one is cut short."""
+    with ExitStack() as endings:
+        endings.callback(_command.reset, _command.set((typed, endings)))
+        yield
+
+
+class SweepCallback(Callback):
+    def on_multirun_start(self, config: Any, **_: Any) -> None:
+        typed, endings = _command.get()
+        try:
+            endings.enter_context(_running(typed, config))
+        except Exception as error:  # which Hydra would turn into a warning
+            say(f"Error: {error if isinstance(error, HydraException) else explain(error)}")
+            sys.exit(1)
+
+
+@contextmanager
+def _running(typed: Typed, config: Any) -> Iterator[None]:
+    path, grid, launcher = Path(config.hydra.sweep.dir), Grid(config), config.hydra.launcher
+    grid.check(on_this_machine="Slurm" not in launcher._target_)
+    cores = _cores_per_job(launcher, grid.jobs or OmegaConf.select(config.hydra.sweeper, "n_jobs") or 1)
+    path.mkdir(parents=True, exist_ok=True)
+    with sole_user(path):
+        if not typed.resumes:
+            swept = [word for word in config.hydra.overrides.task if word.partition("=")[0] in grid.swept]
+            record = Record(
+                name="sweep " + " ".join(swept or grid.swept), tags={"command": shlex.join(typed.words)}
+            )
+            RunFolder.create(path, record, OmegaConf.create({"tracking": plain(config.tracking)}))
+            write_json(
+                path / PLAN, asdict(Plan(words=typed.words, swept=grid.swept, jobs=grid.jobs, cores=cores))
+            )
+        (path / _STOP).unlink(missing_ok=True)
+        sweep = Sweep.open(path)
+        Tracker(sweep.folder).start()
+        say(f"Sweep of {grid.jobs or 'several'} jobs in {path}")
+        with StopRequest(sweep.stop).listening():
+            try:
+                yield
+            except Interrupted as stop:
+                sweep.stop(stop.signum)
+            except BaseException:
+                if not sweep.stopped_by():  # or else a launcher is complaining of the jobs that were stopped
+                    sweep.end(crashed=True)
+                    raise
+        sweep.end()
+
+
+def _cores_per_job(launcher: Any, jobs: int) -> int | None:
+    import torch
+    from joblib import effective_n_jobs
+
+    if "Joblib" in launcher._target_:
+        jobs = launcher.n_jobs = min(jobs, effective_n_jobs(launcher.n_jobs))
+    elif "LocalLauncher" not in launcher._target_:  # which starts all its jobs at once
+        return None
+    return max(1, torch.get_num_threads() // jobs)
+
+
+class Sweep:
+    def __init__(self, folder: RunFolder, plan: Plan) -> None:
+        self.folder, self.plan, self.path = folder, plan, folder.path
+
+    @classmethod
+    def open(cls, path: Path) -> "Sweep":
+        plan = read_stored(path / PLAN, Plan)
+        return cls(RunFolder.open(path), plan)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether this process runs the sweep, and is not one of its workers."""
+        return _command.get(None) is not None
+
+    def job_record(self, overrides: list[str]) -> Record:
+        typed = dict(word.partition("=")[::2] for word in overrides)
+        labels = {key.lstrip("+"): typed[key] for key in self.plan.swept if key in typed}
+        tags = {"sweep": self.plan.id}
+        if parent := self.folder.record.mlflow_run_id:
+            tags["mlflow.parentRunId"] = parent
+        name = " ".join(f"{key}={value}" for key, value in labels.items()) or " ".join(overrides) or "job"
+        return Record(name=name, sweep=self.plan.id, labels=labels, tags=tags)
+
+    def stop(self, signum: int) -> None:
+        with atomic_path(self.path / _STOP) as scratch:
+            scratch.write_text(str(int(signum)))
+
+    def stopped_by(self) -> int:
+        """The signal that stopped the sweep, or 0."""
+        marker = self.path / _STOP
+        return int(marker.read_text()) if marker.exists() else 0
+
+    @contextmanager
+    def stopping_this_job(self) -> Iterator[None]:
+        """Pass a signal that stops the sweep on to this process."""
+        ended = threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(POLL_SECONDS):
+                if signum := self.stopped_by():
+                    return os.kill(os.getpid(), signum)
+            return None
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.join()
+
+    def jobs(self) -> list[RunFolder]:
+        paths = [
+            path.parent
+            for path in self.path.rglob(RECORD)
+            if "earlier" not in path.relative_to(self.path).parts
+        ]
+        folders = [RunFolder.open(path) for path in sorted(paths, key=lambda path: (len(str(path)), path))]
+        return [folder for folder in folders if folder.record.sweep == self.plan.id]
+
+    def end(self, *, crashed: bool = False) -> None:
+        signum, jobs, record = self.stopped_by(), self.jobs(), self.folder.record
+        for job in jobs:
+            _close_if_abandoned(job)
+        finished = sum(job.record.status == FINISHED for job in jobs)
+        missing = (self.plan.jobs or len(jobs)) - finished
+        record.status = KILLED if signum else FAILED if missing or crashed else FINISHED
+        self.report(jobs)
+        if record.status == FINISHED:
+            return
+        cause = f"Stopped by {signal.Signals(signum).name}. " if signum else ""
+        say(f"{cause}Jobs not finished: {missing}. To continue: {command('resume', self.path)}")
+        if signum:
+            raise Interrupted(signum)
+        if not crashed:
+            sys.exit(1)
+
+    def report(self, jobs: list[RunFolder] | None = None) -> None:
+        """Write the report, print its table, and attach it to the parent run."""
+        from deepkac.pipeline.report import write_report
+
+        record, tracker = self.folder.record, Tracker(self.folder)
+        record.summary = write_report(self.jobs() if jobs is None else jobs, self.path / REPORT)
+        record.files = [REPORT]
+        tracker.finish()
+        print(f"\n{record.summary}\n\n{aligned(tracker.whereabouts())}")
+
+
+def _close_if_abandoned(job: RunFolder) -> None:
+    """A job whose process was killed outright could not say so itself."""
+    if job.record.status == RUNNING:
+        try:
+            with sole_user(job.path):
+                job.record.status, job.record.error = KILLED, "Its process was killed."
+                Tracker(job).finish()
+        except InputError:
+            pass  # it is still running
