@@ -1,18 +1,30 @@
 """Seeded noise. Nothing in deepkac draws from a global generator."""
 
+import math
+import os
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from torch import Tensor
 
 from deepkac.core.checks import whole_number
 
+_BLOCK = 2**17  # normals made at a time, so that every pass stays in a core's own cache
+_FEW = 2**13  # below this many, one torch call costs less than the passes below
+_ZEROS = memoryview(bytes(4 * _BLOCK))
+
 
 class Noise:
-    """One random stream, named by a seed and a path of keys such as ("train", rank, step)."""
+    """One random stream, named by a seed and a path of keys such as ("train", rank, step).
+
+    The draws depend on the device and on the sequence of calls, but not on the number of threads.
+    """
 
     def __init__(
         self,
@@ -23,11 +35,26 @@ class Noise:
     ) -> None:
         self.device, self.dtype = torch.device(device), dtype
         path = [zlib.crc32(key.encode()) if isinstance(key, str) else key for key in keys]
-        sequence = np.random.SeedSequence(whole_number("seed", seed, least=0), spawn_key=path)
-        self._generator = torch.Generator(self.device).manual_seed(int(sequence.generate_state(1)[0]))
+        words = np.random.SeedSequence(whole_number("seed", seed, least=0), spawn_key=path).generate_state(5)
+        self._generator = torch.Generator(self.device).manual_seed(int(words[0]))
+        self._key = words[1:].tobytes()
+        self._blocks_used = 0
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self._generator, device=self.device, dtype=self.dtype)
+        count = math.prod(shape)
+        if self.device.type != "cpu" or count < _FEW:
+            return torch.randn(shape, generator=self._generator, device=self.device, dtype=self.dtype)
+        draws = np.empty(count + count % 2, np.float32)  # NumPy asks for huge pages, torch does not
+        blocks = [draws[start : start + _BLOCK] for start in range(0, count, _BLOCK)]
+        queue = enumerate(blocks, self._blocks_used)
+        self._blocks_used += len(blocks)
+        helpers = min(torch.get_num_threads(), count // _BLOCK) - 1
+        shares = [_pool(os.getpid()).submit(_fill_normal, self._key, queue) for _ in range(helpers)]
+        _fill_normal(self._key, queue)
+        for share in shares:
+            if not share.cancel():
+                share.result()
+        return torch.from_numpy(draws[:count].reshape(shape)).to(self.dtype)
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self._generator, device=self.device, dtype=self.dtype)
@@ -39,3 +66,36 @@ class Noise:
         with torch.random.fork_rng(devices=range(torch.accelerator.device_count())):
             torch.manual_seed(seed)
             yield
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool a process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_name_prefix="deepkac-noise")
+
+
+def _fill_normal(key: bytes, blocks: Iterator[tuple[int, np.ndarray]]) -> None:
+    """Fill numbered float32 blocks by the Box-Muller transform, with 32 bits a radius (up to 6.7).
+
+    The bits are AES in counter mode: processors compute it three times as fast as NumPy's generators
+    run, and a block's bits depend on its number alone. NumPy's log and sine beat torch's as clearly.
+    """
+    space = np.empty(_BLOCK + 4, np.uint32)  # OpenSSL asks for 15 spare bytes
+    for number, block in blocks:
+        cipher = Cipher(algorithms.AES(key), modes.CTR(number.to_bytes(8, "big") + bytes(8))).encryptor()
+        cipher.update_into(_ZEROS[: block.nbytes], space.view(np.uint8).data)
+        half = len(block) // 2
+        first, second = block[:half], block[half:]
+        radius = space[:half].view(np.float32)
+        np.copyto(first, space[:half], casting="unsafe")
+        np.copyto(second, space[half : 2 * half].view(np.int32), casting="unsafe")
+        first += 0.5
+        first *= 2.0**-32
+        np.log(first, out=radius)
+        radius *= -2.0
+        np.sqrt(radius, out=radius)
+        second *= math.pi * 2.0**-31
+        np.cos(second, out=first)
+        np.sin(second, out=second)
+        first *= radius
+        second *= radius
