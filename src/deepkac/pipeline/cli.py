@@ -76,7 +76,7 @@ def _repeat(typed: Typed, words: list[str]) -> None:
         cfg = read_config(Path(source, CONFIG))
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            cfg = read_config(Store().download(source, CONFIG, Path(scratch)))
+            cfg = read_config(Store().download(source, CONFIG, scratch))
     if "task" not in cfg:
         raise InputError(f"{source} is a sweep. Repeat one of its jobs, or type the sweep's command again.")
     ConfigStore.instance().store("repeated", {"defaults": [{"hydra": "deepkac"}, "_self_"], **plain(cfg)})

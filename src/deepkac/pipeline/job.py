@@ -10,7 +10,9 @@ from typing import Any, NoReturn
 import torch
 
 from deepkac.core.checks import whole_number
+from deepkac.core.clock import Clock
 from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.core.training import Runtime
 from deepkac.pipeline.devices import Devices, using_threads
 from deepkac.pipeline.folder import (
     CHECKPOINTS,
@@ -22,7 +24,9 @@ from deepkac.pipeline.folder import (
     RunFolder,
     write_json,
 )
-from deepkac.pipeline.processes import launched_place, leading
+from deepkac.pipeline.monitor import Monitor
+from deepkac.pipeline.placement import launched_place
+from deepkac.pipeline.processes import leading
 from deepkac.pipeline.task import Task, build
 from deepkac.pipeline.terminal import explain
 from deepkac.pipeline.tracking import Tracker
@@ -73,10 +77,6 @@ class Job:
         sharing = 1 if launched_place(cfg.trainer) else devices.processes
         cfg.trainer.threads = devices.threads or max(1, (self.cores or torch.get_num_threads()) // sharing)
         self.folder.save_config()
-
-        from deepkac.core.clock import Clock
-        from deepkac.core.training import Runtime
-        from deepkac.pipeline.monitor import Monitor
 
         with using_threads(cfg.trainer.threads):
             with leading(self.folder.path, cfg.trainer, self.slot) as connect:

@@ -14,9 +14,11 @@ from deepkac.core.errors import InputError, choose
 from deepkac.core.signals import Interrupted, StopRequest
 from deepkac.pipeline.folder import FINISHED, KILLED, RECORD, Record, RunFolder, sole_user
 from deepkac.pipeline.imports import import_torch
+from deepkac.pipeline.placement import launched_place
 from deepkac.pipeline.sweep import Sweep
 from deepkac.pipeline.task import aligned, plain
 from deepkac.pipeline.terminal import command, exiting_on_errors, say
+from deepkac.pipeline.tracking import warm_up
 
 
 def start(cfg: DictConfig) -> float | None:
@@ -28,7 +30,7 @@ def start(cfg: DictConfig) -> float | None:
         sweep = Sweep.open(Path(hydra.sweep.dir)) if hydra.mode == RunMode.MULTIRUN else None
         if sweep and not sweep.is_ours:
             StopRequest().listen()  # between jobs too: a worker that dies takes its pool's other jobs along
-        if _followed(cfg.trainer):
+        if _followed(cfg):
             return None
         with sole_user(path):
             if sweep:
@@ -42,7 +44,7 @@ _USUAL = ("solve", "default", "cpu")  # choices that a run's name leaves out
 
 
 def resume(path: Path) -> None:
-    if not _followed(RunFolder.open(path).cfg.trainer):
+    if not _followed(RunFolder.open(path).cfg):
         with sole_user(path):
             _run_alone(RunFolder.open(path))
 
@@ -65,14 +67,15 @@ def resolved(cfg: DictConfig, hydra: Any) -> DictConfig:
     return OmegaConf.create({"choices": dict(reversed(choices.items()))} | values)
 
 
-def _followed(trainer: DictConfig) -> bool:
+def _followed(cfg: DictConfig) -> bool:
     """If torchrun or srun made this process a rank other than 0, do that rank's work."""
-    import_torch()
-    from deepkac.pipeline.processes import follow, launched_place
-
-    place = launched_place(trainer)
+    place = launched_place(cfg.trainer)
     if place is None or place.rank == 0:
+        warm_up(cfg.tracking)
+        import_torch()
         return False
+    from deepkac.pipeline.processes import follow
+
     with StopRequest().listening():
         follow(place)
     return True

@@ -15,7 +15,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -25,25 +24,9 @@ from omegaconf import DictConfig
 from deepkac.core.errors import DeepkacError
 from deepkac.pipeline.devices import Devices
 from deepkac.pipeline.folder import CONFIG, read_config
+from deepkac.pipeline.placement import Place, launched_place
 from deepkac.pipeline.task import build
 from deepkac.pipeline.terminal import explain
-
-
-class Place(NamedTuple):
-    rank: int
-    world: int
-    local_rank: int
-
-
-def launched_place(trainer: DictConfig) -> Place | None:
-    """This process's place, if torchrun or srun started all the ranks."""
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        names = "RANK", "WORLD_SIZE", "LOCAL_RANK"
-    elif trainer.devices != 1 and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        names = "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"
-    else:
-        return None
-    return Place(*(int(os.environ[name]) for name in names))
 
 
 @contextmanager

@@ -1,20 +1,30 @@
 """Copies a run's folder to MLflow. A store that fails costs a warning, never the run."""
 
 import re
+import textwrap
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from omegaconf import DictConfig
+
+from deepkac.core.signals import StopRequest
 from deepkac.pipeline.folder import CONFIG, HISTORY, RUNNING, RunFolder
 from deepkac.pipeline.provenance import provenance
-from deepkac.pipeline.store import Store, first_line, without_passwords
-from deepkac.pipeline.task import plain
+from deepkac.pipeline.store import Store, StoreError, without_passwords
+from deepkac.pipeline.task import History, plain
 from deepkac.pipeline.terminal import command, say, shown
 
 LARGEST_ARTIFACT = 100 * 2**20  # bytes; a larger file stays in the run's folder only
 _NOT_PARAMETERS = ("tracking", "progress", "choices")
+
+
+def warm_up(tracking: DictConfig) -> None:
+    """Let MLflow start while torch is being imported."""
+    if tracking.enabled:
+        Store(tracking.uri).connect_in_background()
 
 
 class Tracker:
@@ -28,7 +38,7 @@ class Tracker:
     def start(self) -> None:
         self.record.all_sent = False
         if self.settings.enabled:
-            with self._attempt():
+            with StopRequest().deferring(), self._attempt():  # or the new run's id would be lost
                 self._open()
         self.folder.save()
 
@@ -70,77 +80,53 @@ class Tracker:
     def _attempt(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # MLflow, requests and SQLAlchemy each raise their own
+        except StoreError as error:
             if not self._failed:
                 say(
-                    f"Warning: MLflow at {self.store} failed: {first_line(error)} "
+                    f"Warning: MLflow at {self.store} failed: {error} "
                     f"The run goes on, and its results are kept in {shown(self.folder.path)}."
                 )
             self._failed = True
 
     def _open(self) -> None:
-        from mlflow.entities import Param
-
-        client, record = self.store.client, self.record
-        run = self._earlier_run()
-        if run:
-            client.update_run(run.info.run_id, status=RUNNING)
-        else:
-            tags = provenance(Path.cwd()) | record.tags | {"folder": str(self.folder.path)}
-            tags["mlflow.source.name"] = "deepkac"
-            experiment_id = self.store.experiment_id(str(self.settings.experiment))
-            run = client.create_run(experiment_id, tags=tags, run_name=record.name[:250])
-            record.mlflow_run_id, record.rows_sent = run.info.run_id, 0
+        record, path = self.record, self.folder.path
+        tags = provenance(Path.cwd()) | record.tags | {"mlflow.source.name": "deepkac", "folder": str(path)}
         parameters = _parameters(plain(self.folder.cfg))
-        new = [Param(key, value) for key, value in parameters.items() if key not in run.data.params]
-        client.log_batch(run.info.run_id, params=new)
-        client.log_text(run.info.run_id, without_passwords((self.folder.path / CONFIG).read_text()), CONFIG)
-        self._experiment_id, self._run_id = run.info.experiment_id, run.info.run_id
-
-    def _earlier_run(self) -> Any:
-        """The run that a resume continues, unless it has been deleted or is in another store."""
-        from mlflow.exceptions import MlflowException
-
-        if self.record.mlflow_run_id is None:
-            return None
-        try:
-            run = self.store.client.get_run(self.record.mlflow_run_id)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
-        return run if run.info.lifecycle_stage == "active" else None
+        experiment = str(self.settings.experiment)
+        self._experiment_id, self._run_id = self.store.ask(
+            "open_run", record.mlflow_run_id, experiment, record.name[:250], tags, parameters
+        )
+        if self._run_id != record.mlflow_run_id:
+            record.mlflow_run_id, record.rows_sent = self._run_id, 0
+        self.store.ask("log_text", self._run_id, without_passwords((path / CONFIG).read_text()), CONFIG)
 
     def _send_history(self) -> None:
         self._send_rows(self.folder.history[self.record.rows_sent :])
         self.record.rows_sent = len(self.folder.history)
 
     def _send_outcome(self) -> None:
-        client, record, history = self.store.client, self.record, self.folder.history
+        record, history, root = self.record, self.folder.history, self.folder.path
         last_step = history[-1]["step"] + 1 if history else 0
-        self._send_rows([{**record.details, **record.metrics, "step": last_step}])
-        for path in (self.folder.path / name for name in [HISTORY, *record.files]):
-            for file in path.rglob("*") if path.is_dir() else [path]:
-                if file.is_file() and file.stat().st_size <= LARGEST_ARTIFACT:
-                    place = file.parent.relative_to(self.folder.path)
-                    client.log_artifact(self._run_id, str(file), place.as_posix() if place.parts else None)
-        if description := record.error or record.summary:
-            fenced = "".join(f"    {line}\n" for line in description[-4000:].splitlines())  # Markdown code
-            client.set_tag(self._run_id, "mlflow.note.content", fenced)
-        client.set_terminated(self._run_id, record.status)
+        self._send_rows([{**record.details, **record.metrics, "step": last_step, "time": time.time()}])
+        paths = [root / name for name in [HISTORY, *record.files]]
+        files = {
+            str(file): file.parent.relative_to(root).as_posix() if file.parent != root else None
+            for path in paths
+            for file in [path, *path.rglob("*")]
+            if file.is_file() and file.stat().st_size <= LARGEST_ARTIFACT
+        }
+        description = textwrap.indent((record.error or record.summary)[-4000:], "    ")  # Markdown code
+        self.store.ask("close_run", self._run_id, record.status, description, files)
 
-    def _send_rows(self, rows: list[dict[str, float]]) -> None:
-        from mlflow.entities import Metric
-
-        now = int(time.time() * 1000)
+    def _send_rows(self, rows: History) -> None:
         metrics = [
-            Metric(_key(name), value, int(1000 * row["time"]) if "time" in row else now, int(row["step"]))
+            (_key(name), value, int(1000 * row["time"]), int(row["step"]))
             for row in rows
             for name, value in row.items()
             if name not in ("step", "time") and value is not None
         ]
         if metrics:
-            self.store.client.log_batch(self._run_id, metrics=metrics)
+            self.store.ask("log_metrics", self._run_id, metrics)
 
 
 def _parameters(cfg: Mapping[str, Any]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import torch
+from hydra.experimental.callback import Callback
 
 from deepkac.core import ranks
 from deepkac.core.checks import whole_number
@@ -30,6 +31,8 @@ class Mean(SteppedModule):
             if self.cfg.fails:
                 raise NumericalError("The toy diverged.")
             Path(f"started-{self.seed}").write_text(str(os.getpid()))
+            while len(list(Path().glob("started-*"))) < self.cfg.together:
+                time.sleep(0.1)
         if step >= 2 and Path("slow").exists():
             time.sleep(0.05)
         return {"total": self.total.clone()}
@@ -56,3 +59,11 @@ class ToyTask(Task):
             summary=f"mean {mean}",
             objective="mean",
         )
+
+
+class Returned(Callback):
+    """Writes down what a sweeper is given."""
+
+    def on_job_end(self, config, job_return, **_):
+        with Path("returned").open("a") as file:
+            print(job_return.return_value, file=file)

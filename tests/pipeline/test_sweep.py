@@ -1,0 +1,126 @@
+import csv
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+
+def parent_and_children(deepkac):
+    parent, *children = deepkac.runs()
+    assert {child.data.tags["mlflow.parentRunId"] for child in children} == {parent.info.run_id}
+    return parent, {child.info.run_name: child for child in children}
+
+
+def test_a_failed_job_is_recorded_and_does_not_cost_the_others(deepkac):
+    words = "-m", "fails=true,false", "seed=0,1", "hydra.sweep.dir=sweep", "hydra.sweeper.max_batch_size=1"
+    ran = deepkac.toy(*words, status=1)
+    parent, children = parent_and_children(deepkac)
+    assert {name: child.info.status for name, child in children.items()} == {
+        "fails=True seed=0": "FAILED",
+        "fails=True seed=1": "FAILED",
+        "fails=False seed=0": "FINISHED",
+        "fails=False seed=1": "FINISHED",
+    }
+    assert parent.info.status == "FAILED"
+    assert "The toy diverged." in children["fails=True seed=0"].data.tags["mlflow.note.content"]
+    assert "0 of 2" in ran.out
+    assert "Traceback" not in ran.err
+
+    means = torch.tensor([deepkac.read(f"sweep/{job}")["mean"] for job in (2, 3)], dtype=torch.float64)
+    failed, finished = csv.DictReader(Path("sweep/report/table.csv").read_text().splitlines())
+    assert (failed["finished"], failed["mean mean"]) == ("0", "")
+    assert float(finished["mean mean"]) == pytest.approx(means.mean())
+    assert float(finished["mean std"]) == pytest.approx(means.std())
+    attached = {file.path for file in deepkac.client().list_artifacts(parent.info.run_id, "report")}
+    assert attached == {"report/table.csv", "report/table.md", "report/table.tex"}
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["steps=3,-1"], "steps must be a whole number"),
+        (["seed=0,1", "stpes=3"], "Could not override 'stpes'"),
+        (["seed=0,one"], "seed must be a whole number"),
+        (["trainer=cpu,cpus"], "Could not find 'trainer/cpus'"),
+        (["seed=0,1", "+trainer.treads=2"], "Unknown option"),
+        (["trainer=cpu,gpu", "trainer.devices=200"], "needs 200 GPU"),
+    ],
+)
+def test_a_bad_job_stops_the_sweep_before_any_has_trained(deepkac, words, cause):
+    ran = deepkac.toy("-m", *words, status=1)
+    assert cause in ran.err
+    assert "Traceback" not in ran.err
+    assert not Path("started-0").exists()
+    assert not deepkac.runs()
+
+
+def test_a_sweeper_is_given_each_jobs_objective(deepkac):
+    callback = "+hydra.callbacks.returned._target_=toy.Returned"
+    deepkac.toy("-m", "fails=false,true", "hydra.sweep.dir=sweep", callback, status=1)
+    assert Path("returned").read_text().split() == [str(deepkac.read("sweep/0")["mean"]), "inf"]
+
+
+def test_eight_parallel_jobs_on_a_new_store_lose_nothing(deepkac):
+    Path("mlflow.db").unlink()
+    launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=8"
+    words = "-cd", "conf", "task=toy", "-m", "seed=range(8)", "together=8", "hydra.sweep.dir=sweep"
+    process = deepkac.start(*words, *launcher)
+    output, _ = process.communicate(timeout=400)
+    assert process.returncode == 0, output
+    parent, children = parent_and_children(deepkac)
+    assert parent.info.status == "FINISHED"
+    results = [deepkac.read(f"sweep/{seed}") for seed in range(8)]
+    assert len({result["pid"] for result in results}) == 8
+    assert {result["threads"] for result in results} == {max(1, torch.get_num_threads() // 8)}
+    for seed, result in enumerate(results):
+        run = children[f"seed={seed}"]
+        assert (run.info.status, run.data.metrics["mean"]) == ("FINISHED", result["mean"])
+        assert len(deepkac.client().get_metric_history(run.info.run_id, "train/total")) == 10
+
+
+@pytest.mark.parametrize("word", ["trainer=cpu_ddp", "hydra/launcher=submitit_local"])
+def test_jobs_with_processes_of_their_own_have_one_folder_and_one_run_each(deepkac, word):
+    deepkac.toy("seed=0,1", word, "-m")
+    parent, children = parent_and_children(deepkac)
+    assert [run.info.status for run in (parent, *children.values())] == ["FINISHED"] * 3
+    (sweep,) = Path("multirun").glob("*/*")
+    assert sorted(path.parent for path in Path().rglob(".hydra")) == [sweep / "0", sweep / "1"]
+    for seed in (0, 1):
+        assert children[f"seed={seed}"].data.metrics["mean"] == deepkac.read(sweep / str(seed))["mean"]
+
+
+def test_ctrl_c_stops_a_parallel_sweep_and_resume_finishes_it(deepkac):
+    deepkac.toy("-m", "seed=0,1,2", "steps=400", "hydra.sweep.dir=whole", "tracking.enabled=false")
+    for path in Path().glob("started-*"):
+        path.unlink()
+    Path("slow").touch()
+    words = "-cd", "conf", "task=toy", "-m", "seed=0,1,2", "steps=400", "together=2", "hydra.sweep.dir=sweep"
+    process = deepkac.start(*words, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    deepkac.wait_for("started-0", process)
+    deepkac.wait_for("started-1", process)
+    os.killpg(process.pid, signal.SIGINT)
+    output, _ = process.communicate(timeout=120)
+    assert process.returncode == 130, output
+    assert "-m deepkac resume sweep" in output
+    assert [run.info.status for run in deepkac.runs()] == ["KILLED"] * 3
+    assert len(list(Path("sweep").glob("*/checkpoints/*.pt"))) == 2
+
+    Path("slow").unlink()
+    process = deepkac.start("resume", "sweep")
+    output, _ = process.communicate(timeout=200)
+    assert process.returncode == 0, output
+    assert [run.info.status for run in deepkac.runs()] == ["FINISHED"] * 4
+    for job in range(3):
+        assert deepkac.read(f"sweep/{job}")["mean"] == deepkac.read(f"whole/{job}")["mean"]
+
+
+def test_jobs_that_run_together_hold_different_slots(tmp_path):
+    from deepkac.pipeline.devices import free_slot
+
+    with free_slot(tmp_path) as first:
+        with free_slot(tmp_path) as second:
+            pass
+        with free_slot(tmp_path) as third:
+            assert (first, second, third) == (0, 1, 1)
