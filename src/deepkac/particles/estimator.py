@@ -1,0 +1,43 @@
+"""The likelihood estimator as a LightningModule, which gives a fit callbacks, checkpoints and ranks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from deepkac.core.noise import Noise
+from deepkac.core.training import SteppedModule
+from deepkac.particles.scoring import MOST_STEPS, Progress, Scoring
+
+
+class LikelihoodEstimator(SteppedModule):
+    """One step is one scoring step, over all increments. Each rank sums a share of them."""
+
+    steps = MOST_STEPS + 1  # the step after the last raises the error
+
+    def __init__(self, scoring: Scoring) -> None:
+        super().__init__()
+        self.scoring = scoring
+
+    @property
+    def values(self) -> dict[str, float]:
+        """The free parameters as they stand."""
+        return dict(zip(self.scoring.likelihood.labels, self.scoring.progress.values.tolist(), strict=True))
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    @torch.no_grad()
+    def advance(self, step: int, noise: Noise) -> Mapping[str, Tensor]:
+        self.scoring.advance()
+        return {"step_in_stderrs": torch.tensor(self.scoring.progress.distance).clamp(min=0).sqrt()}
+
+    def is_finished(self) -> bool:
+        return self.scoring.finished
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return self.scoring.progress.to_plain()
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.scoring.restore(Progress.from_plain(state))

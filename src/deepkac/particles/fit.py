@@ -1,0 +1,150 @@
+"""Estimating a model's parameters from observed paths."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepkac.core.checks import whole_number
+from deepkac.core.errors import InputError, choose
+from deepkac.particles.likelihood import Likelihood
+from deepkac.particles.model import MeanFieldSDE
+from deepkac.particles.panel import Panel
+from deepkac.particles.parameters import Parameters
+from deepkac.particles.paths import Paths
+from deepkac.particles.result import Fit
+from deepkac.particles.scoring import Scoring
+from deepkac.particles.transition import Rule
+from deepkac.particles.uncertainty import assess
+
+if TYPE_CHECKING:
+    from deepkac.core.training import Runtime
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Which increments are used, and whether the Euler step's bias is corrected."""
+
+    name: str
+    particle: int | None = None
+
+    def __post_init__(self) -> None:
+        choose("estimator", self.name, dict.fromkeys(["corrected", "euler", "single_path"]))
+        if self.particle is not None and self.name != "single_path":
+            raise InputError(f"particle= belongs to the single_path estimator, not to {self.name}.")
+
+    def rule(self, paths: Paths) -> Rule:
+        if self.name != "corrected":
+            return Rule()
+        if paths.scheme is None:
+            return Rule(math.inf)
+        substeps = max(1, round(float(paths.times.diff().median()) / paths.scheme.step))
+        return Rule(substeps, tamed=paths.scheme.name == "tamed")
+
+
+@torch.no_grad()
+def fit(
+    model: MeanFieldSDE,
+    paths: Paths,
+    *,
+    fixed: Iterable[str] | Mapping[str, Any] = (),
+    estimator: str | Estimator = "corrected",
+    errors: str = "time",
+    history: str = "auto",
+    device: str | torch.device | None = None,
+    runtime: "Runtime | None" = None,
+) -> Fit:
+    """Estimate every parameter that is not `fixed` (names, or names with values), from the model's values.
+
+    `estimator` is "corrected" (the Euler likelihood's score, without its first-order bias in the step),
+    "euler", or "single_path" (Euler on one unit, with the law of all). `errors` is "time", which allows
+    noise common to all units, or "independent". `history` says what memories know of the time before a
+    unit's first observation: with "auto" the process began at time 0, with "entry" each unit began when
+    first seen, and with "unknown" neither. Increments that depend on an unknown past are skipped.
+
+    With a `runtime`, Lightning runs the steps, and each rank of a process group sums a share of the data.
+    """
+    if not isinstance(model, MeanFieldSDE) or not isinstance(paths, Paths):
+        raise InputError(
+            f"fit takes a MeanFieldSDE and Paths; got {type(model).__name__} and {type(paths).__name__}. "
+            "Make paths from a file, a DataFrame or an array with dk.read_paths(data, time=... or dt=...)."
+        )
+    now = time.perf_counter if runtime is None else runtime.clock.now
+    began = now()
+    estimator = estimator if isinstance(estimator, Estimator) else Estimator(estimator)
+    choose("errors", errors, dict.fromkeys(["time", "independent"]))
+    choose("history", history, dict.fromkeys(["auto", "entry", "unknown"]))
+    model = model.with_parameters(fixed) if isinstance(fixed, Mapping) else model
+    free = ~model.space.select([fixed] if isinstance(fixed, str) else fixed)
+    if not free.any():
+        raise InputError("There is nothing to estimate: declare `parameters`, and leave at least one free.")
+    panel = Panel(model, paths, torch.device(device or ("cpu" if runtime is None else runtime.device)))
+    candidates = _candidates(panel, estimator)
+    p = Parameters(model.space, model.space.values, torch.float64, panel.x.device)
+    usable = _both(candidates, panel.known_past(p, history))
+    skipped = {"an end is missing": panel.interrupted() if estimator.name != "single_path" else 0}
+
+    def estimate(usable: Tensor) -> Fit:
+        lost = 0 if usable is candidates else int(candidates.count_nonzero() - usable.count_nonzero())
+        counts = skipped | {"a memory needs a past that was not observed (see `history`)": lost}
+        return fit_increments(panel, free, usable, counts, estimator, errors, runtime)
+
+    result = estimate(usable)
+    # How long a memory lasts may be a parameter, so the increments to skip may change with its estimate.
+    p = result.scoring.likelihood.parameters(result.scoring.progress.values)
+    revised = _both(candidates, panel.known_past(p, history))
+    if model.memory and not result.unidentified and revised.any() and not torch.equal(revised, usable):
+        result = estimate(revised)
+    return dataclasses.replace(result, seconds=now() - began)
+
+
+def fit_increments(
+    panel: Panel,
+    free: np.ndarray,
+    usable: Tensor,
+    skipped: Mapping[str, int],
+    estimator: Estimator,
+    errors: str,
+    runtime: "Runtime | None" = None,
+) -> Fit:
+    skipped = {why: count for why, count in skipped.items() if count}
+    count, needed = int(usable.count_nonzero()), int(free.sum()) + 2
+    if count < needed:
+        reasons = "".join(f" {number:,} were skipped because {why}." for why, number in skipped.items())
+        raise InputError(
+            f"There are only {count} usable increments, and {needed - 2} free parameters need at least "
+            f"{needed}.{reasons} An increment needs a unit at two consecutive times of the data. Bring more "
+            "data, put all units on the same times, or fix parameters."
+        )
+    likelihood = Likelihood(panel, free, usable, shared=runtime is not None)
+    scoring = Scoring(likelihood, estimator.rule(panel.paths))
+    if runtime is None:  # Lightning takes longer to import than most fits take to run
+        while not scoring.finished:
+            scoring.advance()
+    else:
+        from deepkac.core.training import train
+        from deepkac.particles.estimator import LikelihoodEstimator
+
+        train(LikelihoodEstimator(scoring), runtime)
+    result = assess(scoring, estimator.name, errors, skipped)
+    likelihood.shared = False  # a result may be used by one rank alone
+    return result
+
+
+def _candidates(panel: Panel, estimator: Estimator) -> Tensor:
+    observed = panel.observed()
+    if estimator.name != "single_path":
+        return observed
+    units = observed.shape[-2]
+    particle = whole_number("particle", estimator.particle or 0, least=0, most=units - 1)
+    return observed & (torch.arange(units, device=observed.device) == particle)[:, None]
+
+
+def _both(candidates: Tensor, known: Tensor) -> Tensor:
+    return candidates if known.all() else candidates & known

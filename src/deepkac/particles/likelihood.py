@@ -1,0 +1,265 @@
+"""The Euler likelihood of a panel, and its score with or without the correction for the step.
+
+With z the whitened residual of an increment, and V and V̄ its covariance from the start and from both
+ends of the step, the score is Σ (h ∂b)ᵀ V^(-1/2) z + ½ tr[V⁻¹ ∂V V⁻¹ (r rᵀ - V̄)]. Its weights are known
+at the start of the step, so any error in them costs precision and never adds bias. That is why forward
+differences suffice, and with them a model may use any torch function.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepkac.core.errors import InputError
+from deepkac.core.ranks import rank, sum_over_ranks, world_size
+from deepkac.particles.law import Law
+from deepkac.particles.panel import Panel, Window
+from deepkac.particles.parameters import Parameters, traced
+from deepkac.particles.paths import first_true
+from deepkac.particles.transition import Rule, Transition
+
+MOST_CLUSTERS = 256
+_WINDOW = {"cpu": 2**17}  # numbers in a window; other devices want more
+_SAMPLE = 4  # windows in the sample on which a large fit finds its way
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Totals over increments, for the free parameters. `slope` is minus the score's derivative."""
+
+    log_likelihood: float
+    score: np.ndarray
+    information: np.ndarray
+    slope: np.ndarray
+
+
+@dataclass(frozen=True)
+class Details:
+    """The score and information of each cluster of times, and residuals (T - 1, ..., N, q) with NaN."""
+
+    scores: np.ndarray
+    informations: np.ndarray
+    slope: np.ndarray
+    residuals: Tensor
+
+
+class Likelihood:
+    """A model's likelihood over the `usable` increments, as a function of its `free` parameter entries.
+
+    With `shared`, each rank takes a share of the windows and all get the same totals.
+    """
+
+    def __init__(self, panel: Panel, free: np.ndarray, usable: Tensor, *, shared: bool = False) -> None:
+        self.panel, self.space, self.free, self.usable = (
+            panel,
+            panel.model.space,
+            np.flatnonzero(free),
+            usable,
+        )
+        self.shared = shared and world_size() > 1
+        self.start = self.space.values[self.free]
+        self.labels = [self.space.labels[index] for index in self.free]
+        self.transition = Transition(panel, self.parameters(self.start), dense=panel.model.dense)
+        self._width = self.transition.size if panel.model.dense else 1
+        self._counts = usable.flatten(1).count_nonzero(1).cpu().numpy()
+        self.count = int(self._counts.sum())
+        numbers = _WINDOW.get(panel.x.device.type, 2**23) * 8 // (max(8, len(self.free)) * self._width)
+        self.windows = [window for window in panel.windows(numbers) if self._counts[slice(*window)].any()]
+        picks = np.unique(np.linspace(0, len(self.windows) - 1, _SAMPLE).round().astype(int))
+        self.is_large = len(self.windows) > 2 * _SAMPLE
+        self.sample = [self.windows[i] for i in picks] if self.is_large else self.windows
+        if self.shared and len(self.windows) < world_size():
+            self.windows = list(panel.windows(numbers, least=world_size()))
+
+    def parameters(self, values: np.ndarray) -> Parameters:
+        vector = self.space.values.copy()
+        vector[self.free] = values
+        return Parameters(self.space, vector, torch.float64, self.panel.x.device)
+
+    def mask(self, window: Window) -> Tensor | None:
+        part = slice(*window)
+        return None if self._counts[part].min() == self.usable[0].numel() else self.usable[part]
+
+    def sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule, *, part: str = "all") -> Sums:
+        """`probes` are the steps of the forward differences.
+
+        `part` is "all", "sample", or "opening": the sample, with a score whose Newton step corrects a
+        scale of the noise at once, however wrong it is.
+        """
+        size = len(self.free)
+        totals = self.panel.x.new_zeros(1 + size, 1 + 2 * size)
+        points = self._points(values, probes)
+        for window in self._share(self.windows) if part == "all" else self.sample:
+            totals[0, 0] += self._add(window, points, rule, totals[None, 1:], opening=part == "opening")[0]
+        totals = (sum_over_ranks(totals) if self.shared and part == "all" else totals).cpu().numpy()
+        return Sums(float(totals[0, 0]), *_per_unit(totals[1:], probes))
+
+    def details(self, values: np.ndarray, probes: np.ndarray, rule: Rule) -> Details:
+        size, x = len(self.free), self.panel.x
+        position = (np.cumsum(self._counts > 0) - 1).clip(0)
+        count = min(MOST_CLUSTERS, position[-1] + 1)
+        cluster = torch.as_tensor(position * count // (position[-1] + 1), device=x.device)
+        totals = x.new_zeros(count, size, 1 + 2 * size)
+        shape = (*self.usable.shape[:-1], self.transition.size)
+        residuals = torch.from_numpy(np.zeros(shape, np.float32)).to(x.device)
+        points = self._points(values, probes)
+        for window in self._share(self.windows):
+            part = slice(*window)
+            by_time = x.new_zeros(window[1] - window[0], size, 1 + 2 * size)
+            residuals[part] = self._add(window, points, rule, by_time)[1]
+            totals.index_add_(0, cluster[part], by_time)
+        if self.shared:
+            totals, residuals = sum_over_ranks(totals), sum_over_ranks(residuals)
+        if self.count < self.usable.numel():
+            residuals.masked_fill_(~self.usable, math.nan)
+        scores, informations, slopes = _per_unit(totals.cpu().numpy(), probes)
+        return Details(scores, informations, slopes.sum(0), residuals.cpu())
+
+    def check(self, values: np.ndarray) -> None:
+        """Say where the model gives no likelihood at `values`."""
+        p, transition = self.parameters(values), self.transition
+        for window in self.windows:
+            residual = transition.mean(window, p, Rule())[1]
+            whitening = transition.whitening(transition.covariance(window, p, Rule())[0], self.mask(window))
+            problems = {
+                "drift is not finite": ~residual.isfinite().all(-1),
+                "diffusion is zero, singular or not finite": ~whitening.log_scales().isfinite().all(-1),
+            }
+            for problem, found in problems.items():
+                found = found.expand(residual.shape[:-1])
+                if found.any():
+                    time, *unit = first_true(found)
+                    raise InputError(
+                        f"The {problem} at {self.panel.paths.place([window[0] + time, *unit])}, where the "
+                        f"state is {self.panel.x[(window[0] + time, *unit)].tolist()}. Correct or remove that "
+                        "point if it is outside the model's domain; otherwise change the starting parameters."
+                    )
+
+    def scales(self) -> np.ndarray:
+        """Which free entries only rescale variances. Such an entry is best moved by ratios."""
+
+        def variances(values: np.ndarray) -> Tensor:
+            covariance = self.transition.covariance(self.sample[0], self.parameters(values), Rule())[0]
+            return self.transition.whitening.diagonal(covariance)
+
+        base, found = variances(self.start), np.zeros(len(self.free), dtype=bool)
+        for index in np.flatnonzero((self.start > 0) & (self.space.high[self.free] == math.inf)):
+            ratio = variances(self.start * (1 + (np.arange(len(found)) == index))) / base
+            low, high = (float(bound) for bound in ratio.nan_to_num(1).aminmax())
+            found[index] = high > 1.5 and low > 0.99 and bool((ratio - ratio.round()).abs().nansum() < 1e-6)
+        return found & (self.space.low[self.free] <= 0)
+
+    def law_noise(self, values: np.ndarray, probes: np.ndarray) -> np.ndarray:
+        """The part of the drift's information, as a share of each increment's, that is noise in the law.
+
+        A statistic of half the units differs from that of all by as much as the latter's sampling error.
+        """
+        points, panel = self._points(values, probes), self.panel
+        noise, count = panel.x.new_zeros(1, len(self.free), len(self.free)), 0
+        for window in self.sample:
+            s = panel.state(window, points[0])
+            half = (torch.arange(s.x.shape[-2], device=s.x.device) % 2 + 1e-9)[:, None]
+            half = half if panel.weights is None else half * panel.weights[window[0] : window[1] + 1]
+            law = Law(s.x, (half / half.sum(-2, keepdim=True)).expand(*s.x.shape[:-1], 1), remember=True)
+
+            def change(p: Parameters, window: Window = window, law: Law = law) -> Tensor:
+                return (
+                    self.transition.mean(window, p, Rule(), law)[0]
+                    - self.transition.mean(window, p, Rule())[0]
+                )
+
+            base, moved = self._nearby(points, change)
+            count += self._counts[slice(*window)].sum()
+            if moved and any(value.any() for value in moved.values()):
+                covariance = self.transition.covariance(window, points[0], Rule())[0]
+                whitening = self.transition.whitening(covariance, self.mask(window))
+                rows = [whitening.vector((value - base) * panel.steps(window)) for value in moved.values()]
+                index = torch.tensor(list(moved))
+                shape = (window[1] - window[0], *s.x.shape[1:-1], self.transition.size)
+                noise[:, index[:, None], index] += _products(rows, rows, shape, 1)
+        return noise[0].cpu().numpy() / np.outer(probes, probes) * self.count / count
+
+    def _share(self, windows: list[Window]) -> list[Window]:
+        return windows[rank() :: world_size()] if self.shared else windows
+
+    def _points(self, values: np.ndarray, probes: np.ndarray) -> list[Parameters]:
+        return [self.parameters(point) for point in (values, *(values + np.diag(probes)))]
+
+    def _nearby(
+        self, points: list[Parameters], compute: Callable[[Parameters], Any]
+    ) -> tuple[Any, dict[int, Any]]:
+        """A result at the first point, and at the neighbour for each free entry that it depends on."""
+        base, names = traced(points[0], lambda: compute(points[0]))
+        read = np.flatnonzero(self.space.select(names)[self.free]).tolist()
+        return base, {index: compute(points[1 + index]) for index in read}
+
+    def _add(
+        self, window: Window, points: list[Parameters], rule: Rule, totals: Tensor, *, opening: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Add [score, information, slope] to `totals`, by time if it has that axis.
+
+        Returns the window's log-likelihood and whitened residuals.
+        """
+        transition, h, size = self.transition, self.panel.steps(window), len(self.free)
+        (drift, residual), means = self._nearby(points, lambda p: transition.mean(window, p, rule))
+        (early, full), covariances = self._nearby(points, lambda p: transition.covariance(window, p, rule))
+        whitening = transition.whitening(early, self.mask(window))
+        z = whitening.vector(residual)
+        falls = {i: whitening.vector(residual - moved) for i, (_, moved) in means.items()}
+
+        def add(rows: dict[int, Tensor], errors: Tensor, slopes: dict[int, Tensor], factor: float) -> None:
+            columns = {0: errors} | {1 + i: row for i, row in rows.items()}
+            columns |= {1 + size + i: slope for i, slope in slopes.items()}
+            products = _products(list(rows.values()), list(columns.values()), errors.shape, len(totals))
+            totals[:, torch.tensor(list(rows))[:, None], torch.tensor(list(columns))] += factor * products
+
+        if means:
+            weights = (
+                {i: whitening.vector((moved - drift) * h) for i, (moved, _) in means.items()}
+                if rule.late
+                else falls
+            )
+            add(weights, z, falls, 1.0)
+        if covariances:
+            weights = {i: whitening.matrix(moved - early) for i, (moved, _) in covariances.items()}
+            slopes = weights
+            if rule.late:
+                slopes = {i: whitening.matrix(moved - full) for i, (_, moved) in covariances.items()}
+                twice = 2 * z
+                for i, fall in falls.items():
+                    cross = whitening.outer(twice, fall)
+                    slopes[i] = cross + slopes[i] if i in slopes else cross
+            if opening:
+                level = (z.square().flatten(0, -2).sum(0) / self._counts[slice(*window)].sum()).clamp(
+                    min=1e-30
+                )
+                errors = whitening.outer(z, z / level.sqrt()) / whitening.outer(
+                    level.sqrt(), torch.ones_like(level)
+                )
+                errors += whitening.embed(level.log())
+            else:
+                errors = whitening.outer(z, z)
+            add(weights, errors.sub_(whitening.matrix(full)), slopes, 0.5)
+        log_scales = whitening.log_scales()
+        constant = math.log(2 * math.pi) * self._counts[slice(*window)].sum() * transition.size
+        total = z.flatten() @ z.flatten() + log_scales.sum() * (z.numel() / log_scales.numel()) + constant
+        return -total / 2, z
+
+
+def _products(rows: list[Tensor], columns: list[Tensor], shape: tuple[int, ...], groups: int) -> Tensor:
+    """Σ row·column over tensors that broadcast to `shape`, for `groups` equal runs of times."""
+    left, right = (
+        torch.stack([t.expand(shape) for t in side]).view(len(side), groups, -1) for side in (rows, columns)
+    )
+    return left.transpose(0, 1) @ right.permute(1, 2, 0)
+
+
+def _per_unit(totals: np.ndarray, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Split [score, information, slope], and turn differences into derivatives."""
+    scaled = totals / np.outer(probes, [1, *probes, *probes])
+    return scaled[..., 0], scaled[..., 1 : 1 + len(probes)], scaled[..., 1 + len(probes) :]

@@ -1,0 +1,1 @@
+"""Reading observed paths from files, DataFrames and arrays."""

@@ -1,0 +1,111 @@
+"""Times given as numbers or as dates."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from deepkac.core.errors import InputError, choose
+
+_DAY = 86400.0
+SECONDS = {
+    "millisecond": 1e-3,
+    "second": 1.0,
+    "minute": 60.0,
+    "hour": 3600.0,
+    "day": _DAY,
+    "week": 7 * _DAY,
+    "month": 365.25 / 12 * _DAY,
+    "quarter": 365.25 / 4 * _DAY,
+    "year": 365.25 * _DAY,
+}
+
+
+@dataclass(frozen=True)
+class TimeAxis:
+    """The distinct `times` in order, their `dates` if any, and the position of each given time."""
+
+    times: np.ndarray
+    positions: np.ndarray
+    dates: np.ndarray | None = None
+    unit: str | None = None
+
+
+def time_axis(given: np.ndarray, unit: str | None) -> TimeAxis:
+    """Dates and durations are counted in `unit`, and dates from the first."""
+    distinct, positions = np.unique(given, return_inverse=True)
+    if given.dtype.kind in "Mm":
+        if unit is None:
+            raise InputError(
+                "The times are dates or durations, and every rate in a model depends on the unit of time. "
+                f"Pass time_unit= as one of: {', '.join(SECONDS)}."
+            )
+        unit, dates = str(unit).lower().removesuffix("s"), distinct if given.dtype.kind == "M" else None
+        spans = distinct if dates is None else pd.to_datetime(dates).to_numpy() - dates[0]
+        return TimeAxis(
+            spans / np.timedelta64(1, "s") / choose("time_unit", unit, SECONDS), positions, dates, unit
+        )
+    if unit is not None:
+        raise InputError(
+            f"time_unit={unit!r} is for dates, but the times are plain numbers such as {distinct[0]:g}, which "
+            'are used as they are. Leave it out, or say how to read them as dates, as in date_format="%Y%m%d".'
+        )
+    distinct = distinct.astype(float)
+    # 0.3 and 0.1 + 0.2 are one time.
+    is_new = np.diff(distinct, prepend=-np.inf) > 1e-11 * (distinct[-1] - distinct[0])
+    return TimeAxis(distinct[is_new], (is_new.cumsum() - 1)[positions])
+
+
+def compact_date_format(times: np.ndarray) -> str | None:
+    """The format in which whole numbers such as 19710201 are all dates, if there is one."""
+    for digits, spelling in ((8, "%Y%m%d"), (6, "%Y%m")):
+        years = times / 10 ** (digits - 4)
+        if ((times % 1 == 0) & (years >= 1800) & (years < 2200)).all() and (len(times) > 12 or digits == 8):
+            texts = times.astype(np.int64).astype(str)
+            if pd.to_datetime(texts, format=spelling, errors="coerce").notna().all():
+                return spelling
+    return None
+
+
+def parse_dates(texts: list[str], spelling: str | None) -> np.ndarray | int:
+    """Dates in UTC; or else the position of the first text that is no date, or not spelt like the rest."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # pandas remarks on every guess at the order of day and month
+        if spelling:
+            readings = [_read(texts, spelling)]
+        elif not np.isnat((iso := _read(texts, "ISO8601"))[0]) or not texts[0][:4].strip("0123456789"):
+            readings = [iso if not np.isnat(iso).any() else _read(texts, "mixed")]
+        elif all(":" in text[:3] for text in texts):
+            return _clock_times(texts)
+        else:
+            guesses = {guess_datetime_format(texts[0], dayfirst=first) for first in (False, True)} - {None}
+            guesses |= {f"%{a}{mark}%{b}{mark}%y" for a, b in ("dm", "md") for mark in "/.-"} | {"%b-%y"}
+            readings = [_read(texts, guess) for guess in sorted(guesses)]
+            if all(any(letter.isalpha() for letter in text[:6]) for text in texts):  # months are named
+                readings = [dates for dates in readings if not np.isnat(dates).any()] or [
+                    _read(texts, "mixed")
+                ]
+    whole = [dates for dates in readings if not np.isnat(dates).any()]
+    if not whole:
+        return int(np.isnat(min(readings, key=lambda dates: np.isnat(dates).sum())).argmax())
+    for other in whole[1:]:
+        if (other != whole[0]).any():
+            raise InputError(
+                f"The date {texts[(other != whole[0]).argmax()]!r} can be read with the day or the month first, "
+                'and no other date settles which. Pass date_format=, such as "%d/%m/%Y" or "%m/%d/%Y".'
+            )
+    return whole[0]
+
+
+def _read(texts: list[str], spelling: str) -> np.ndarray:
+    try:
+        return pd.to_datetime(texts, format=spelling, errors="coerce", utc=True).tz_localize(None).to_numpy()
+    except ValueError as error:
+        raise InputError(f"date_format={spelling!r} cannot be used: {error}") from error
+
+
+def _clock_times(texts: list[str]) -> np.ndarray | int:
+    spans = pd.to_timedelta(texts, errors="coerce").to_numpy()
+    return int(np.isnat(spans).argmax()) if np.isnat(spans).any() else spans

@@ -1,0 +1,197 @@
+"""The interacting particle system, stepped by Euler-Maruyama or tamed Euler."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepkac.core.checks import positive_number, whole_number
+from deepkac.core.errors import InputError, NumericalError, choose
+from deepkac.core.noise import Noise
+from deepkac.particles.law import Law
+from deepkac.particles.memory import Follower
+from deepkac.particles.model import MeanFieldSDE
+from deepkac.particles.parameters import Parameters
+from deepkac.particles.paths import Paths, Scheme
+from deepkac.particles.state import Function, Memories, State, evaluate, with_rank
+
+MOST_BYTES = 16 * 2**30
+_SLAB = 2**22  # normals drawn at a time
+_CHECK_EVERY = 64  # steps between two looks at the checks, each of which waits for the device
+
+
+def tame(drift: Tensor, h: Tensor | float, dim: int) -> Tensor:
+    """b / (1 + h|b|), which moves a particle by less than 1 in a step however large b is."""
+    drift = torch.atleast_1d(drift)
+    norm = drift.abs() * math.sqrt(dim) if drift.shape[-1] == 1 else drift.norm(dim=-1, keepdim=True)
+    return drift / (1 + h * norm)
+
+
+@torch.no_grad()
+def simulate(
+    model: MeanFieldSDE,
+    *,
+    particles: int,
+    steps: int,
+    horizon: float,
+    seed: int = 0,
+    replicates: int | None = None,
+    scheme: str = "euler",
+    keep: int | str = "all",
+    record: Mapping[str, Function] | None = None,
+    noise: Any = None,
+    dtype: torch.dtype | None = None,
+    device: str | torch.device = "cpu",
+) -> Paths:
+    """Simulate `particles` that interact through their empirical law, on equal steps from 0 to `horizon`.
+
+    `replicates` runs that many independent systems as one batch. `scheme` is "euler" or "tamed".
+    `keep` is "all", "last" (the two ends), or k for every k-th step. `record` names functions of (s, p),
+    such as the law's mean, to store at every step. `noise` replaces the seed's standard normals, as
+    (steps, [replicates,] particles, m). `dtype` is float32 unless `initial` or `noise` is float64.
+    """
+    steps, horizon = whole_number("steps", steps), positive_number("horizon", horizon)
+    batch = () if replicates is None else (whole_number("replicates", replicates),)
+    shape, h = (*batch, whole_number("particles", particles)), horizon / steps
+    tamed = choose("scheme", scheme, {"euler": False, "tamed": True})
+    stride = _stride(keep, steps)
+    noise = None if noise is None else torch.as_tensor(noise)
+    dtype = dtype or _dtype(model.initial, noise)
+    kept = _storage((steps // stride + 1, *shape, model.dim or 1), dtype, torch.device(device))
+    x = model.start(shape, Noise(seed, "initial", device=device, dtype=dtype))
+    p = Parameters(model.space, model.space.values, dtype, x.device)
+    times = torch.linspace(0, horizon, steps + 1, dtype=torch.float64)
+    clock, watch = times.to(x), _Watch(model, h, tamed)
+    followers: dict[str, Follower] = {}
+    records: dict[str, list[Tensor]] = {name: [] for name in record or {}}
+    normals = None
+
+    for step in range(steps + 1):
+        s = _state(model, clock[step], x, followers, h, p)
+        watch.add(s, last=step == steps)
+        if step % stride == 0:
+            kept[step // stride] = x
+        for name, function in (record or {}).items():
+            records[name].append(with_rank(evaluate(f"record {name!r}", function, s, p), x.ndim))
+        if step == steps:
+            break
+        drift, diffusion = model.drift_at(s, p), model.diffusion_at(s, p)
+        if normals is None:
+            sources = diffusion.shape[-1] if model.dense else x.shape[-1]
+            normals = _normals(noise, (steps, *shape, sources), Noise(seed, "steps", device=device))
+        z = next(normals).to(x)
+        x = x.add(tame(drift, h, x.shape[-1]) if tamed else drift, alpha=h)
+        if model.dense:
+            x.add_(
+                z @ diffusion.T if diffusion.ndim == 2 else (diffusion * z[..., None, :]).sum(-1),
+                alpha=h**0.5,
+            )
+        else:
+            x.addcmul_(diffusion, z, value=h**0.5)
+
+    return Paths(
+        times=times[::stride],
+        values=kept,
+        coordinates=model.coordinates,
+        scheme=Scheme(scheme, h),
+        records={name: torch.stack(values) for name, values in records.items()},
+    )
+
+
+def _state(
+    model: MeanFieldSDE, t: Tensor, x: Tensor, followers: dict[str, Follower], h: float, p: Parameters
+) -> State:
+    """The state at the next time, which moves each memory's follower on by a step."""
+    values: dict[str, Tensor] = {}
+    s = State(t, x, Law(x), Memories(values, values.__getitem__))
+    for name, memory in model.memory.items():
+        observed = memory.observe(s, p)
+        if name in followers:
+            values[name] = followers[name].send(observed)
+        else:
+            followers[name] = memory.follow(observed, h, p)
+            values[name] = next(followers[name])
+    return s
+
+
+class _Watch:
+    """Finds the first step at which a path is not finite or not in the domain."""
+
+    def __init__(self, model: MeanFieldSDE, h: float, tamed: bool) -> None:
+        self._model, self._h, self._tamed = model, h, tamed
+        self._means: list[Tensor] = []
+        self._inside: list[Tensor] = []
+        self._first = 0
+
+    def add(self, s: State, *, last: bool) -> None:
+        self._means.append(s.law.mean)  # finite only if every particle is, and most models need it anyway
+        if self._model.domain is not None:
+            self._inside.append(self._model.inside(s.x).all())
+        if last or len(self._means) == _CHECK_EVERY:
+            finite = torch.stack(self._means).isfinite().flatten(1).all(1)
+            sound = finite & torch.stack(self._inside) if self._inside else finite
+            if not sound.all():
+                index = int(sound.byte().argmin())
+                self._fail(self._first + index, bool(finite[index]))
+            self._first += len(self._means)
+            self._means, self._inside = [], []
+
+    def _fail(self, step: int, finite: bool) -> None:
+        when = f"at time {step * self._h:.6g} (step {step})"
+        if step == 0:
+            raise InputError("`initial` gives points outside the model's domain. Start inside it.")
+        if finite:
+            raise NumericalError(
+                f"A path left the model's domain {when}. Take more steps, or write the model in "
+                "coordinates without a boundary, such as the logarithm."
+            )
+        taming = "" if self._tamed else ', use scheme="tamed" if the drift grows faster than linearly,'
+        raise NumericalError(
+            f"A path left the finite numbers {when}. Take more steps{taming} or check that the drift and "
+            "diffusion are defined wherever the paths go and that the solution itself does not explode."
+        )
+
+
+def _normals(given: Tensor | None, shape: tuple[int, ...], noise: Noise) -> Iterator[Tensor]:
+    """One step's standard normals at a time."""
+    if given is None:
+        per_slab = max(1, _SLAB // math.prod(shape[1:]))
+        for first in range(0, shape[0], per_slab):
+            yield from noise.normal(min(per_slab, shape[0] - first), *shape[1:])
+    elif given.shape == shape:
+        yield from given
+    else:
+        raise InputError(
+            f"`noise` must be standard normals of shape (steps, [replicates,] particles, m) = {shape}; "
+            f"got {tuple(given.shape)}."
+        )
+
+
+def _stride(keep: int | str, steps: int) -> int:
+    if isinstance(keep, str):
+        return choose("keep", keep, {"all": 1, "last": steps})
+    if steps % whole_number("keep", keep):
+        raise InputError(f"keep={keep} must divide steps={steps}, so that the last time is kept.")
+    return int(keep)
+
+
+def _dtype(initial: Any, noise: Tensor | None) -> torch.dtype:
+    double = any(
+        getattr(given, "dtype", None) in (torch.float64, np.dtype(float)) for given in (initial, noise)
+    )
+    return torch.float64 if double else torch.float32
+
+
+def _storage(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    size = math.prod(shape) * dtype.itemsize
+    if size > MOST_BYTES:
+        raise InputError(
+            f"Paths of shape {shape} would take {size / 2**30:,.0f} GiB, and the limit is "
+            f'{MOST_BYTES // 2**30}. Pass keep="last" or keep=k for every k-th step, or use fewer particles.'
+        )
+    if device.type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.from_numpy(np.empty(size, np.uint8)).view(dtype).view(shape)  # in huge pages: fewer faults

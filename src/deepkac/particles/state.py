@@ -1,0 +1,66 @@
+"""What a model's functions receive."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from deepkac.core.errors import InputError
+from deepkac.particles.law import Law
+from deepkac.particles.parameters import Parameters
+
+
+class Memories:
+    """The `s.memory` of a model's functions: `s.memory.trend` or `s.memory["trend"]` is a tensor."""
+
+    def __init__(self, names: Collection[str], look_up: Callable[[str], Tensor]) -> None:
+        self._names, self._look_up = names, look_up
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._names:
+            raise InputError(
+                f"There is no memory {name!r} here; there are: {', '.join(self._names) or 'none'}. Declare "
+                "it in `memory=`, before any other memory that uses it."
+            )
+        return self._look_up(name)
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self[name]
+
+
+NO_MEMORIES = Memories((), {"": torch.empty(0)}.__getitem__)
+
+
+@dataclass(slots=True)
+class State:
+    """The `s` of a model's functions. `x` is (..., N, d), and all the rest broadcasts against it."""
+
+    t: Tensor
+    x: Tensor
+    law: Law
+    memory: Memories = NO_MEMORIES
+
+
+Function = Callable[[State, Parameters], Any]
+
+
+def evaluate(role: str, function: Function, s: State, p: Parameters) -> Tensor:
+    """Call a user's function, and give its result the state's dtype and device."""
+    value = function(s, p)
+    if value is None:
+        raise InputError(f"The model's {role} returned None; it must return a tensor or a number.")
+    return torch.as_tensor(value, dtype=s.x.dtype, device=s.x.device)
+
+
+def fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Whether `shape` broadcasts to `wanted` without enlarging it."""
+    sizes = zip(reversed(shape), reversed(wanted), strict=False)
+    return len(shape) <= len(wanted) and all(size in (1, target) for size, target in sizes)
+
+
+def with_rank(value: Tensor, rank: int) -> Tensor:
+    return value if value.ndim == rank else value[(None,) * (rank - value.ndim)]

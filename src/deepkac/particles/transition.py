@@ -1,0 +1,138 @@
+"""The mean and covariance that a model gives to each observed increment, to first or second order."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from deepkac.core.errors import InputError
+from deepkac.particles.law import Law
+from deepkac.particles.panel import Panel, Window
+from deepkac.particles.parameters import Parameters
+from deepkac.particles.simulate import tame
+from deepkac.particles.state import State, with_rank
+from deepkac.particles.whitening import Dense, Diagonal
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What happens between two observations: `substeps` Euler steps, and infinitely many in real data.
+
+    One substep gives the Euler likelihood. `shifts` are the small moves of the state that measure how
+    fast each coordinate relaxes; there are none where that is too slow to matter.
+    """
+
+    substeps: float = 1
+    tamed: bool = False
+    shifts: tuple[Tensor, ...] = ()
+
+    @property
+    def late(self) -> float:
+        """The weight of a step's end in the mean of a coefficient over the step: 1/2 for real data."""
+        return (1 - 1 / self.substeps) / 2
+
+
+class Transition:
+    """Evaluates a model on windows of a panel, in the coordinates that have noise."""
+
+    def __init__(self, panel: Panel, p: Parameters, *, dense: bool) -> None:
+        self.panel, self.model = panel, panel.model
+        self.whitening = Dense if dense else Diagonal
+        self.noisy = self._noisy(p)
+        self.size = len(self.noisy)
+
+    def mean(
+        self, window: Window, p: Parameters, rule: Rule, law: Law | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The drift at each step's start, and the residual: the increment less its mean, rescaled."""
+        s, h = self._state(window, p, rule), self.panel.steps(window)
+        s.law = law or s.law
+        drift = self._drift(s, p, rule, h)
+        start, end = _ends(drift)
+        x = self._pick(s.x)
+        if not rule.shifts:
+            return start, (x[1:] - x[:-1]).addcmul_(start.lerp(end, rule.late) if rule.late else start, -h)
+        # These weights and this scale are exact for a coordinate that relaxes linearly, however fast.
+        z = self._relaxation(s, p, rule, drift, h)
+        excess = (1 - rule.substeps**-2) * z / (12 + z.square() / 5)  # ≈ coth(z/2)/2 - 1/z
+        residual = (x[1:] - x[:-1]).addcmul_(start.lerp(end, rule.late - excess), -h)
+        return start, residual * (1 + z * excess).rsqrt()
+
+    def covariance(self, window: Window, p: Parameters, rule: Rule) -> tuple[Tensor, Tensor]:
+        """The covariance of each residual: from the step's start alone, and from both its ends."""
+        s, h = self._state(window, p, rule), self.panel.steps(window)
+        diffusion = self.model.diffusion_at(s, p)
+        if self.model.dense:
+            rows = self._pick(with_rank(diffusion, s.x.ndim + 1).mT).mT
+            rate = (rows @ rows.mT).flatten(-2)
+        else:
+            rate = self._pick(with_rank(diffusion, s.x.ndim)).square()
+            if self.whitening is Dense:
+                rate = Dense.embed(rate.expand(*rate.shape[:-1], self.size))
+        start, end = _ends(rate)
+        early = start * h
+        return early, start.lerp(end, rule.late) * h if rule.late and start is not end else early
+
+    def stiffened(self, rule: Rule, windows: list[Window], p: Parameters, count: int) -> Rule:
+        """The rule with shifts, if without them `count` increments would leave a visible bias.
+
+        A relaxation z a step biases the variance by z²/12, and its standard error is √(2/count).
+        """
+        x = self.panel.x[slice(windows[0][0], windows[0][1] + 1)]
+        sizes = 1e-3 * x.diff(dim=0).square().flatten(0, -2).mean(0).sqrt().clamp(min=1e-9 * x.abs().max())
+        apart = dataclasses.replace(rule, shifts=tuple(torch.diag(sizes)[self.noisy]))
+        together = dataclasses.replace(rule, shifts=(torch.stack(apart.shifts).sum(0),))
+        square, coupled = 0.0, False
+        for window in windows:
+            s, h = self._state(window, p, rule), self.panel.steps(window)
+            drift = self._drift(s, p, rule, h)
+            z = self._relaxation(s, p, apart, drift, h)
+            square += float(z.square().mean()) / len(windows)
+            if self.size > 1:
+                coupled |= not torch.allclose(z, self._relaxation(s, p, together, drift, h), atol=1e-3)
+        if square / 12 < 0.1 * math.sqrt(2 / (count * self.size)):
+            return rule
+        return apart if coupled else together
+
+    def _state(self, window: Window, p: Parameters, rule: Rule) -> State:
+        return self.panel.state(window, p, hidden=1 - rule.substeps**-0.5)
+
+    def _drift(self, s: State, p: Parameters, rule: Rule, h: Tensor) -> Tensor:
+        drift = with_rank(self.model.drift_at(s, p), s.x.ndim)
+        return self._pick(tame(drift, h[:1] / rule.substeps, s.x.shape[-1]) if rule.tamed else drift)
+
+    def _relaxation(self, s: State, p: Parameters, rule: Rule, drift: Tensor, h: Tensor) -> Tensor:
+        """h·∂bᵢ/∂xᵢ at each step's start, with the law and the memories held still."""
+        slope = torch.zeros_like(drift[:1, ..., :1, :])
+        for shift in rule.shifts:
+            x = s.x + shift
+            moved = self._drift(State(s.t, x, s.law.seen_from(x), s.memory), p, rule, h)
+            slope = slope + (moved - drift) * self._pick(torch.where(shift > 0, 1 / shift, 0))
+        return (_ends(slope)[0] * h).nan_to_num_(0).clamp_(-6, 6)
+
+    def _pick(self, value: Tensor) -> Tensor:
+        if value.shape[-1] == self.size or (value.shape[-1] == 1 and self.whitening is Diagonal):
+            return value
+        return value.expand(*value.shape[:-1], self.panel.x.shape[-1])[..., self.noisy]
+
+    def _noisy(self, p: Parameters) -> list[int]:
+        dim = self.panel.x.shape[-1]
+        noisy = torch.zeros(dim, dtype=torch.bool, device=self.panel.x.device)
+        for window in self.panel.windows(2**17 // (dim if self.model.dense else 1)):
+            nonzero = self.model.diffusion_at(self.panel.state(window, p), p) != 0
+            nonzero = nonzero.any(-1) if self.model.dense else nonzero
+            noisy |= with_rank(nonzero, self.panel.x.ndim).flatten(0, -2).any(0)
+            if noisy.all():
+                break
+        if not noisy.any():
+            raise InputError(
+                "The diffusion is zero at the starting parameters, so there is no likelihood. Start the "
+                "noise's parameters away from zero."
+            )
+        return noisy.nonzero().flatten().tolist()
+
+
+def _ends(value: Tensor) -> tuple[Tensor, Tensor]:
+    return (value[:-1], value[1:]) if len(value) > 1 else (value, value)

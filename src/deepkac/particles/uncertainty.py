@@ -1,0 +1,140 @@
+"""From a solved score to a result: intervals, and the reasons there may be to distrust them."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+from deepkac.core.estimate import Estimate
+from deepkac.particles.likelihood import Likelihood
+from deepkac.particles.panel import Panel
+from deepkac.particles.residuals import check_residuals
+from deepkac.particles.result import Fit
+from deepkac.particles.sandwich import Sandwich, sandwich
+from deepkac.particles.scoring import Scoring, determined_basis
+
+
+def assess(scoring: Scoring, estimator: str, errors: str, skipped: Mapping[str, int]) -> Fit:
+    likelihood, progress = scoring.likelihood, scoring.progress
+    model, paths, values = likelihood.panel.model, likelihood.panel.paths, progress.values
+    labels = np.array(likelihood.labels)
+    details = likelihood.details(values, progress.probes, scoring.rule)
+    spread = sandwich(details, clustered=errors == "time")
+    unidentified = spread.unidentified | progress.held
+    stderr = np.where(unidentified, math.inf, np.sqrt(spread.covariance.diagonal().clip(min=0)))
+    shift = _shift_with_doubled_step(scoring) if scoring.rule.late else np.zeros_like(values)
+    bias = np.where(np.abs(shift) > stdtrit(spread.freedom, 0.9995) * stderr, np.abs(shift) / 2, 0.0)
+    reach = stdtrit(spread.freedom, 0.975) * stderr + bias
+    low, high = np.maximum(values - reach, scoring.low), np.minimum(values + reach, scoring.high)
+    checks = check_residuals(details.residuals, paths)
+
+    tied, starved = _tied(spread) & ~unidentified, _starved(scoring, spread) & ~unidentified
+    at_bound = (np.minimum(values - scoring.low, scoring.high - values) < 0.01 * stderr) & ~unidentified
+    few = (spread.freedom < 4) & ~unidentified
+    findings = [
+        (unidentified, "The data cannot determine or separate {}: other values fit as well. Use fixed=."),
+        (tied, "The data barely separate {}: only a combination of them is well determined."),
+        (
+            starved,
+            "The data say little about {} apart from the rest of the drift"
+            + _others(labels, starved, spread)
+            + ": "
+            "the law hardly moves beyond its sampling noise, as when the mean has decayed. More units will not help.",
+        ),
+        (at_bound, "The estimate of {} is at its bound, where intervals are only approximate."),
+        (
+            bias > 0,
+            "Using every other time changes {} by more than chance. The step is too coarse for this model, or the "
+            "model is wrong at this time scale. The intervals are widened by half of that change.",
+        ),
+        (
+            spread.unchecked & (errors == "time"),
+            "One step alone determines {}, so common noise there goes unseen.",
+        ),
+        (few, 'Few times inform {}, so intervals are wide. If no noise is common, use errors="independent".'),
+    ]
+    warnings = [text.format(", ".join(labels[mask])) for mask, text in findings if mask.any()]
+    warnings += [f"The {check.meaning}." for check in checks.values() if check.flagged]
+    return Fit(
+        parameters={
+            name: Estimate(float(values[i]), float(stderr[i]), (float(low[i]), float(high[i])))
+            for i, name in enumerate(likelihood.labels)
+        },
+        fixed={name: value for name, value in model.values.items() if name not in likelihood.labels},
+        log_likelihood=progress.log_likelihood,
+        increments=likelihood.count,
+        skipped=skipped,
+        checks=checks,
+        unidentified=labels[unidentified].tolist(),
+        weak=labels[tied | starved].tolist(),
+        warnings=warnings,
+        notes=[*paths.notes, *_notes(scoring, estimator)],
+        residuals=details.residuals,
+        model=model.with_parameters(dict(zip(likelihood.labels, values, strict=True))),
+        paths=paths,
+        estimator=estimator,
+        errors=errors,
+        seconds=0.0,
+        sandwich=spread,
+        scoring=scoring,
+    )
+
+
+def _shift_with_doubled_step(scoring: Scoring) -> np.ndarray:
+    """How far the estimate moves on every other time. A bias of second order is a third of that."""
+    fine, progress = scoring.likelihood, scoring.progress
+    paths, pairs = fine.panel.paths, len(fine.usable) // 2
+    usable = fine.usable[: 2 * pairs : 2] & fine.usable[1::2]
+    if usable.count_nonzero() < max(0.25 * fine.count, 10 * len(fine.free)):
+        return np.zeros_like(progress.values)
+    halved = dataclasses.replace(paths, times=paths.times[::2], values=fine.panel.values[::2])
+    free = fine.space.select(fine.labels)
+    coarse = Likelihood(
+        Panel(fine.panel.model, halved, fine.panel.x.device), free, usable, shared=fine.shared
+    )
+    rule = dataclasses.replace(scoring.rule, substeps=2 * scoring.rule.substeps)
+    sums = coarse.sums(progress.values, progress.probes, rule)
+    if not np.isfinite(sums.slope).all():
+        return np.zeros_like(progress.values)
+    basis = determined_basis(sums.information)[0]
+    return basis @ np.linalg.lstsq(basis.T @ sums.slope @ basis, basis.T @ sums.score)[0]
+
+
+def _tied(spread: Sandwich) -> np.ndarray:
+    inverse = spread.inverse_information
+    close = np.square(inverse) > 0.995**2 * np.outer(inverse.diagonal(), inverse.diagonal())
+    return close.sum(1) > 1
+
+
+def _starved(scoring: Scoring, spread: Sandwich) -> np.ndarray:
+    """Parameters that owe over a quarter of their information to sampling noise in the law."""
+    inverse, progress = spread.inverse_information, scoring.progress
+    if scoring.likelihood.panel.x.shape[-2] < 2:
+        return np.zeros(len(inverse), dtype=bool)
+    noise = scoring.likelihood.law_noise(progress.values, progress.probes)
+    return (inverse @ noise @ inverse).diagonal() > 0.25 * inverse.diagonal()
+
+
+def _others(labels: np.ndarray, starved: np.ndarray, spread: Sandwich) -> str:
+    linked = (spread.inverse_information[starved] != 0).any(0) & ~starved
+    return f" ({', '.join(labels[linked])})" if linked.any() else ""
+
+
+def _notes(scoring: Scoring, estimator: str) -> Sequence[str]:
+    panel, notes = scoring.likelihood.panel, []
+    names, scheme = panel.paths.names, panel.paths.scheme
+    silent = [name for i, name in enumerate(names) if i not in scoring.likelihood.transition.noisy]
+    if len(names) > 1:
+        notes.append(f"Coordinates: {', '.join(names)}.")
+    if silent:
+        notes.append(f"Without noise, and so not in the likelihood: {', '.join(silent)}.")
+    if scheme and estimator == "corrected":
+        notes.append(
+            f"These paths were simulated with {scoring.rule.substeps} {scheme.name} step(s) between observations, "
+            "and the correction is the one for that scheme."
+        )
+    if panel.model.memory and not scheme:
+        notes.append("Memories start at each unit's first observation, and bridge short gaps linearly.")
+    return notes
