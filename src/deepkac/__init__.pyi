@@ -30,3 +30,9 @@ from .pde.processes import Diffusion as Diffusion
 from .pde.processes import GeometricBrownian as GeometricBrownian
 from .pde.reference import Benchmark as Benchmark
 from .pde.reference import Reference as Reference
+from .pde.solution import ExtrapolationWarning as ExtrapolationWarning
+from .pde.solution import Solution as Solution
+from .pde.solution import ToleranceError as ToleranceError
+from .pde.solution import load as load
+from .pde.solve import solve as solve
+from .pde.solvers.fixed_point import FixedPoint as FixedPoint

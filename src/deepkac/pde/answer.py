@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from deepkac.core.estimate import Estimate
+from deepkac.pde.coordinates import Coordinates
 from deepkac.pde.equation import Equation
 
 
@@ -23,6 +25,11 @@ class Answer(nn.Module):
 
     def raw_value(self) -> float:
         """The method's own u(0, x0), before any correction."""
+        raise NotImplementedError
+
+    @property
+    def estimate(self) -> Estimate:
+        """The method's own interval, for one that gives no z for the error bar to work with."""
         raise NotImplementedError
 
 
@@ -58,6 +65,9 @@ class FunctionAnswer(Answer):
 
 class SmoothAnswer(FunctionAnswer):
     """A function that can be put into the PDE: twice differentiable, with ∇u its true gradient."""
+
+    coordinates: Coordinates
+    aligned: Tensor  # 1 if probes of the Hessian are less noisy when aligned with z, otherwise 0
 
     def derivatives(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """u (B,), ∇u (B, d) and ∂ₜu (B,), detached."""

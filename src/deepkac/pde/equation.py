@@ -55,8 +55,8 @@ class Equation:
         points[::8] = self.x0
         return points
 
-    def checked_g(self, x: Tensor) -> Tensor:
-        return call_checked("terminal", self._terminal, {"x": x}, {"B": len(x)}).to(x.dtype)
+    def check_g(self, x: Tensor) -> None:
+        call_checked("terminal", self._terminal, {"x": x}, {"B": len(x)})
 
     def check_f(self, t: Tensor, x: Tensor, y: Tensor, gradient: Tensor) -> None:
         arguments, z = {"t": t, "x": x, "y": y}, self.z(t, x, gradient)

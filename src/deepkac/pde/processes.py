@@ -44,6 +44,10 @@ class Process(ABC):
         """The nearest states that the process can take."""
         return x
 
+    def chart(self, x: Tensor) -> Tensor:
+        """The coordinates in which paths spread most evenly."""
+        return x.log() if self.multiplicative else x
+
 
 class _ConstantCoefficients(Process):
     exact = True

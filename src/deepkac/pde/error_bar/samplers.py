@@ -1,0 +1,141 @@
+"""Paths on each of which an answer, corrected by one Newton step, gives an estimate of u at the start."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from deepkac.core.noise import Noise
+from deepkac.pde.answer import FunctionAnswer, PathAnswer, SmoothAnswer
+from deepkac.pde.calculus import dot
+from deepkac.pde.paths import Grid
+from deepkac.pde.residual import discounts, examine, limited, linearised, probe_time, walk
+
+_PROBE_SHARE = 2e-6
+
+
+@dataclass(frozen=True)
+class Trail:
+    """Where f was linearised, (nodes, B, ·), with Γ and the quadrature `weights` there."""
+
+    t: Tensor
+    x: Tensor
+    y: Tensor
+    z: Tensor
+    discounts: Tensor
+    weights: Tensor
+
+
+@dataclass(frozen=True)
+class Checks:
+    """For each path: what halving the steps changed, and squares that estimate two kinds of noise."""
+
+    trail: Trail
+    step_effects: Tensor
+    probe_squares: Tensor
+    quadrature_squares: Tensor
+
+
+class Sampler(ABC):
+    """Draws estimates of u(t, x), for one number t and one point x (d,)."""
+
+    first_nodes: int
+
+    def __init__(self, answer: FunctionAnswer | PathAnswer, process_steps: int, t: float, x: Tensor) -> None:
+        self.equation, self.process_steps, self.t, self.x = answer.equation, process_steps, t, x
+        self.answer = answer
+
+    @staticmethod
+    def of(answer: FunctionAnswer | PathAnswer, process_steps: int, t: float, x: Tensor) -> "Sampler":
+        return (_Residuals if isinstance(answer, SmoothAnswer) else _Increments)(answer, process_steps, t, x)
+
+    @abstractmethod
+    def draw(
+        self, paths: int, nodes: int, noise: Noise, *, checked: bool
+    ) -> tuple[Tensor, Checks | None]: ...
+
+    def own_value(self) -> float:
+        """The answer's uncorrected u(t, x)."""
+        if isinstance(self.answer, PathAnswer):
+            return self.answer.raw_value()
+        return float(self.answer.evaluate(self.x.new_full((1,), self.t), self.x[None])[0])
+
+    def _process_steps(self, nodes: int) -> int:
+        """Twice what the process needs, for the coarse paths' sake, and more as the nodes are doubled."""
+        return 1 if self.process_steps == 1 else max(2, self.process_steps * nodes // self.first_nodes)
+
+
+class _Residuals(Sampler):
+    """Integrates the PDE's residual."""
+
+    first_nodes = 16
+    answer: SmoothAnswer
+
+    def draw(self, paths: int, nodes: int, noise: Noise, *, checked: bool) -> tuple[Tensor, Checks | None]:
+        grid = Grid.draw(
+            self.equation, self.x.new_full((paths,), self.t), nodes, self._process_steps(nodes), noise
+        )
+        signs = noise.normal(nodes, paths, self.equation.noise_dim + 1).sign_()
+        delta = probe_time(self.answer, _PROBE_SHARE)
+        start = self.x.expand(paths, -1)
+        fine = walk(self.answer, start, grid, signs, delta)
+        values = fine.nodes[0].y.double() + fine.terms.sum(0, dtype=torch.float64)
+        if not checked:
+            return values, None
+        coarse = walk(self.answer, start, grid.coarsened(), signs[::2], 2 * delta)
+        trail = Trail(*map(fine.stacked, ("t", "x", "y", "z")), fine.discounts[:-1], grid.weights)
+        other_signs = noise.normal(*signs.shape).sign_()
+        again = [
+            examine(self.answer, n.t, n.x, s, delta).residual
+            for n, s in zip(fine.nodes, other_signs, strict=True)
+        ]
+        gaps = torch.stack(again) * trail.discounts * grid.weights - fine.terms[:-1]
+        probe_squares = gaps.double().square().sum(0) / 2
+        # The fine paths summed at the coarse nodes tell the step's effect from the quadrature's noise.
+        thinned = (2 * fine.terms[:-1:2].sum(0) + fine.terms[-1]).double()
+        # Quadrature on half the nodes has at least four times the variance.
+        quadrature_squares = ((fine.terms.sum(0) - thinned).square() - probe_squares) / 3
+        return values, Checks(trail, thinned - coarse.terms.sum(0), probe_squares, quadrature_squares)
+
+
+class _Increments(Sampler):
+    """Sums Γ·(Δy + f·h − z·ΔW) over equal steps, which needs neither smoothness nor z to be y's gradient."""
+
+    def __init__(self, answer: FunctionAnswer | PathAnswer, process_steps: int, t: float, x: Tensor) -> None:
+        super().__init__(answer, process_steps, t, x)
+        dates = len(answer.dates) - 1 if isinstance(answer, PathAnswer) else 16
+        self.first_nodes = 2 * dates * -(-8 // dates)
+
+    def draw(self, paths: int, nodes: int, noise: Noise, *, checked: bool) -> tuple[Tensor, Checks | None]:
+        grid = Grid.even(
+            self.equation, self.x.new_full((paths,), self.t), nodes, self._process_steps(nodes), noise
+        )
+        values, trail = self._sum(grid)
+        if not checked:
+            return values, None
+        step_effects = values - self._sum(grid.coarsened())[0]
+        return values, Checks(trail, step_effects, torch.zeros_like(values), step_effects.square())
+
+    def _sum(self, grid: Grid) -> tuple[Tensor, Trail]:
+        answer, equation, times = self.answer, self.equation, grid.times[:: grid.stride]
+        nodes, paths = grid.weights.shape
+        x, y = self.x.expand(paths, -1), self.x.new_full((paths,), self.own_value())
+        rows, forecasts, memory = [], [], None
+        for node, (t, h) in enumerate(zip(times, grid.weights, strict=False)):
+            if isinstance(answer, FunctionAnswer):
+                y, gradient = answer.evaluate(t, x)
+                z = equation.z(t, x, gradient)
+            elif node % (per_date := nodes // (len(answer.dates) - 1)) == 0:
+                z, memory = answer.control(node // per_date, x, y, memory)
+            f, growth, tilt = linearised(equation, t, x, y, z)
+            rows.append((t, x, y, z, growth))
+            tilt = limited(tilt, h)
+            dw = grid.dw[node * grid.stride : (node + 1) * grid.stride].sum(0) + tilt * h[:, None]
+            x, y = grid.cross(equation, node, x, tilt), y - f.detach() * h + dot(z, dw)
+            forecasts.append(y)
+        t, states, ys, zs, growths = (torch.stack(column) for column in zip(*rows, strict=True))
+        gamma = discounts(growths, times)
+        surprises = torch.cat([ys[1:], equation.g(x)[None]]) - torch.stack(forecasts)
+        values = ys[0].double() + (gamma[1:] * surprises).sum(0, dtype=torch.float64)
+        return values, Trail(t, states, ys, zs, gamma[:-1], grid.weights)

@@ -1,0 +1,177 @@
+"""How far a smooth û is from solving the PDE, along paths: the source of labels and of the error bar.
+
+With R = ∂ₜû + ℒû + f(t, x, û, ẑ), Newton's correction to û is
+
+    u − û ≈ E[∫ Γ R ds + Γ_T (g − û(T))],
+
+on paths with the extra drift σ ∂f/∂z, and with Γ = exp ∫ ∂f/∂y. This is the Feynman-Kac operator with the
+martingale of û taken out exactly, so every error of time stepping is multiplied by û's own small error.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from deepkac.core.noise import Noise
+from deepkac.core.ranks import mean_over_ranks
+from deepkac.pde.answer import SmoothAnswer
+from deepkac.pde.calculus import dot, gradients, unit
+from deepkac.pde.equation import Equation
+from deepkac.pde.loading import Loading
+from deepkac.pde.paths import Grid
+
+
+@dataclass(frozen=True)
+class Node:
+    """û and the PDE's residual at one time of each path."""
+
+    t: Tensor
+    x: Tensor
+    y: Tensor
+    gradient: Tensor
+    z: Tensor
+    growth: Tensor  # ∂f/∂y
+    tilt: Tensor  # ∂f/∂z
+    residual: Tensor
+    residual_gradient: Tensor | None
+    feedback: Tensor | None  # the mean rate at which the tilt pulls neighbouring paths apart
+
+
+@dataclass(frozen=True)
+class Walk:
+    nodes: list[Node]
+    departures: list[Tensor]  # x at each node and ...
+    arrivals: list[Tensor]  # ... at the next, joined by a graph if gradients were asked for
+    discounts: Tensor  # Γ at each node and at T: (nodes + 1, B)
+    terms: Tensor  # of the correction: Γ·R·weight at each node, then Γ·(g − û) at T
+    end_gradient: Tensor  # ∇û at T
+
+    def stacked(self, name: str) -> Tensor:
+        return torch.stack([getattr(node, name) for node in self.nodes])
+
+
+def walk(
+    answer: SmoothAnswer,
+    start: Tensor,
+    grid: Grid,
+    signs: Tensor,
+    delta: float,
+    *,
+    strength: float = 1.0,
+    with_gradients: bool = False,
+) -> Walk:
+    """Follow the tilted paths from `start`. `strength` multiplies f; `signs` is (nodes, B, m + 1)."""
+    equation, x = answer.equation, start
+    times = grid.times[:: grid.stride]
+    nodes, departures, arrivals = [], [], []
+    for index, (t, h) in enumerate(zip(times, times.diff(dim=0), strict=False)):
+        nodes.append(examine(answer, t, x, signs[index], delta, strength, with_gradients))
+        with torch.set_grad_enabled(with_gradients):
+            departures.append(x.detach().requires_grad_(with_gradients))
+            arrivals.append(grid.cross(equation, index, departures[-1], limited(nodes[-1].tilt, h)))
+        x = arrivals[-1].detach()
+    gamma = discounts(torch.stack([node.growth for node in nodes]), times)
+    end_u, end_gradient = answer.evaluate(times[-1], x)
+    residuals = torch.stack([node.residual for node in nodes]) * grid.weights
+    terms = gamma * torch.cat([residuals, (equation.g(x).detach() - end_u)[None]])
+    return Walk(nodes, departures, arrivals, gamma, terms, end_gradient)
+
+
+def examine(
+    answer: SmoothAnswer,
+    t: Tensor,
+    x: Tensor,
+    signs: Tensor,
+    delta: float,
+    strength: float = 1.0,
+    with_gradient: bool = False,
+) -> Node:
+    """R, and perhaps ∇R, at (t, x), from û there and at two points a time `delta` of diffusion away."""
+    equation, process = answer.equation, answer.equation.process
+    y, gradient, time_derivative = answer.derivatives(t, x)
+    with torch.enable_grad():
+        place = x.detach().requires_grad_(with_gradient)
+        sigma, mu = process.sigma(t, place), process.mu(t, place)
+        z = sigma.transposed_times(gradient)
+        f, growth, tilt = linearised(equation, t, place, y, z, strength)
+        probe = _probe(z.detach(), signs, answer.aligned)
+        push = sigma.times(probe)
+    # Lengths differ from path to path, so that rounding x ± push cannot be biased.
+    later = t + torch.linspace(0.7 * delta, 1.3 * delta, len(t), dtype=t.dtype, device=t.device)
+    h = (later - t)[:, None]
+    reach = h.sqrt() * push.detach()
+    sides = torch.stack([reach, -reach])
+    if with_gradient:
+        sides += h * (mu + _detached(sigma).times(tilt)).detach()
+    pair = process.confine((x + sides).flatten(0, 1))
+    up, down = answer.evaluate((later if with_gradient else t).repeat(2), pair)[1].chunk(2)
+    with torch.set_grad_enabled(with_gradient):
+        transport, curvature = dot(mu, gradient) + f, dot(push, up - down) / (2 * h.sqrt()[:, 0])
+        explicit = transport + curvature
+    residual_gradient = feedback = None
+    if with_gradient:
+        carried = (torch.lerp(up, down, 0.5) - gradient).div_(h).addcmul_(growth[:, None], gradient)
+        residual_gradient = carried.add_(gradients(explicit, [place])[0])
+        moved_tilt = linearised(
+            equation, t, x, y, z.detach() + _detached(sigma).transposed_times(up - down) / 2, strength
+        )[2]
+        feedback = dot(moved_tilt - tilt, probe) / (h.sqrt()[:, 0] * equation.noise_dim)
+    residual = (time_derivative + transport + curvature / 2).detach()
+    return Node(t, x, y, gradient, z.detach(), growth, tilt, residual, residual_gradient, feedback)
+
+
+def choose_probes(answer: SmoothAnswer, t: Tensor, x: Tensor, noise: Noise) -> None:
+    """Set `answer.aligned` to whichever kind of probe is less noisy at these points."""
+    delta, spreads = probe_time(answer, 1e-5), []
+    signs = noise.normal(2 * len(t), answer.equation.noise_dim + 1).sign_()
+    for aligned in (0.0, 1.0):
+        answer.aligned.fill_(aligned)
+        first, second = examine(answer, t.repeat(2), x.repeat(2, 1), signs, delta).residual.chunk(2)
+        spreads.append((first - second).abs().nan_to_num(0.0, 0.0).mean())
+    plain, along_z = mean_over_ranks(torch.stack(spreads))
+    answer.aligned.copy_(along_z < plain)
+
+
+def probe_time(answer: SmoothAnswer, share: float) -> float:
+    """A `delta` of this share of the horizon, or longer where rounding x would swamp so short a move."""
+    rounding = answer.coordinates.rounding()
+    return answer.equation.horizon * min(max(share, (100 * rounding) ** 2, 1e6 * share * rounding), 0.01)
+
+
+def linearised(
+    equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor, strength: float = 1.0
+) -> tuple[Tensor, Tensor, Tensor]:
+    """f, which keeps any graph that x and z have, with ∂f/∂y and ∂f/∂z."""
+    with torch.enable_grad():
+        y, z = y.detach().requires_grad_(), z if z.requires_grad else z.detach().requires_grad_()
+        f = strength * equation.f(t, x, y, z)
+    growth, tilt = gradients(f, [y, z], keep_graph=True)
+    return f, growth, tilt
+
+
+def discounts(growth: Tensor, times: Tensor) -> Tensor:
+    """Γ at `times` (N + 1, B), from ∂f/∂y at all but the last, by the trapezoid rule."""
+    mean_growth = (growth + torch.cat([growth[1:], growth[-1:]])) / 2
+    exponents = (mean_growth * times.diff(dim=0)).cumsum(0)
+    return torch.cat([torch.ones_like(times[:1]), exponents.exp()])
+
+
+def limited(tilt: Tensor, h: Tensor) -> Tensor:
+    """A tilt that moves no coordinate by more than three standard deviations in a step of length h."""
+    most = 3 * h.clamp(min=torch.finfo(h.dtype).tiny).rsqrt()[:, None]
+    return tilt.clamp(-most, most)
+
+
+def _probe(z: Tensor, signs: Tensor, aligned: Tensor) -> Tensor:
+    """A vector v with E vvᵀ = I, so that vᵀ(σᵀ∇²û σ)v estimates the trace in ℒû.
+
+    Random signs are exact for a diagonal Hessian. If `aligned`, the component along z is set to ±1, which is
+    exact where û depends on one combination of coordinates. Gaussian noise would be exact for neither.
+    """
+    direction, across = unit(z), signs[:, 1:]
+    return torch.addcmul(across, direction, aligned * (signs[:, 0] - dot(direction, across))[:, None])
+
+
+def _detached(sigma: Loading) -> Loading:
+    return Loading(sigma.scale.detach(), None if sigma.matrix is None else sigma.matrix.detach())

@@ -1,0 +1,157 @@
+"""The result of a solve."""
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from deepkac.core.errors import InputError, NumericalError, choose
+from deepkac.core.estimate import Estimate
+from deepkac.pde import storage
+from deepkac.pde.answer import Answer, FunctionAnswer
+from deepkac.pde.calculus import value_and_gradient
+from deepkac.pde.contract import as_numbers
+from deepkac.pde.effort import ERROR_BAR_POINTS, batch_factor
+from deepkac.pde.equation import Equation
+from deepkac.pde.error_bar.interval import Survey
+from deepkac.pde.error_bar.samplers import Sampler
+from deepkac.pde.footprint import Footprint
+from deepkac.pde.problem import PDE
+
+_CHUNK_NUMBERS = 2**18
+
+
+class ExtrapolationWarning(UserWarning):
+    """A solution was evaluated far from where it was trained."""
+
+
+class ToleranceError(NumericalError):
+    """The budget ran out before the interval was narrow enough. `solution` is the best that was reached."""
+
+    def __init__(self, message: str, solution: "Solution | None" = None) -> None:
+        super().__init__(message)
+        self.solution = solution
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Solution:
+    """`value` is u(0, x0) with a 95% interval. `raw_value` is the method's own, before the correction.
+
+    `u`, `grad` and `z` take t (B,) or one number, and x (B, d) or one point (d,), as tensors, arrays or
+    numbers. They return tensors on the solve's device, without the batch axis for one point.
+    """
+
+    value: Estimate
+    raw_value: float
+    driverless_value: Estimate
+    seconds: float
+    diagnostics: dict[str, float]
+    answer: Answer
+    footprint: Footprint
+    recipe: dict[str, Any] | None
+
+    @property
+    def gives(self) -> str:
+        """What the method knows of u: "one point", "values along paths" or "a function"."""
+        return self.answer.gives
+
+    def u(self, t: Any, x: Any) -> Tensor:
+        return self._evaluated(t, x, lambda t, x, u, gradient: u)
+
+    def grad(self, t: Any, x: Any) -> Tensor:
+        return self._evaluated(t, x, lambda t, x, u, gradient: gradient)
+
+    def z(self, t: Any, x: Any) -> Tensor:
+        """σᵀ∇u."""
+        return self._evaluated(t, x, lambda t, x, u, gradient: self.answer.equation.z(t, x, gradient))
+
+    def covers(self, t: Any, x: Any) -> Tensor:
+        """Whether each point lies among the paths that the solver was trained on."""
+        times, points, is_one = _batch(self.answer.equation, t, x)
+        covered = self.footprint.covers(times, points)
+        return covered[0] if is_one else covered
+
+    def estimate(self, t: Any, x: Any, *, effort: str = "quick", seed: int = 0) -> Estimate:
+        """u at one point, corrected on fresh paths and with an interval of its own, as `value` is."""
+        function, equation = self._function(), self.answer.equation
+        points = int(choose("effort", effort, ERROR_BAR_POINTS) * batch_factor(equation))
+        times, places, _ = _batch(equation, t, x)
+        if len(times) > 1:
+            raise InputError(f"estimate takes one point; got {len(times)}. Call it once for each.")
+        if times[0] >= equation.horizon:
+            return Estimate.around(float(equation.g(places)), 0.0)
+        sampler = Sampler.of(function, int(self.diagnostics["process_steps"]), float(times), places[0])
+        try:
+            return Survey(sampler, points, seed).error_bar().value
+        except NumericalError as error:
+            if self.footprint.covers(times, places):
+                raise
+            raise NumericalError(
+                "This point is too far from where the solver was trained for a value to be vouched for. "
+                "Solve again with a `region` that holds it, or with it as x0."
+            ) from error
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        storage.write(path, vars(self))
+
+    def __repr__(self) -> str:
+        return f"Solution(value={self.value}, with f = 0: {self.driverless_value}, gives {self.gives})"
+
+    def _function(self) -> FunctionAnswer:
+        if not isinstance(self.answer, FunctionAnswer):
+            raise InputError(
+                f"This solver gives {self.gives}, not a function of (t, x). Read `value`, or solve with "
+                "solver='fixed_point'."
+            )
+        return self.answer
+
+    @torch.no_grad()
+    def _evaluated(self, t: Any, x: Any, pick: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]) -> Tensor:
+        function, equation = self._function(), self.answer.equation
+        times, points, is_one = _batch(equation, t, x)
+        rows, parts, strays = min(8192, max(1, _CHUNK_NUMBERS // equation.dim)), [], times.new_zeros(())
+        for t_part, x_part in zip(times.split(rows), points.split(rows), strict=True):
+            u, gradient = function.evaluate(t_part, x_part)
+            if (at_end := t_part >= equation.horizon).any():
+                u[at_end], gradient[at_end] = value_and_gradient(equation.g, x_part[at_end])
+            parts.append(pick(t_part, x_part, u, gradient))
+            strays += (~(self.footprint.covers(t_part, x_part) | at_end)).sum()
+        if strays:
+            warnings.warn(
+                f"{int(strays)} of {len(times)} points lie far from where the solver was trained, and their "
+                "values may be far off. Solve with a `region` that holds them, or use `estimate` for an interval.",
+                ExtrapolationWarning,
+                stacklevel=4,
+            )
+        result = torch.cat(parts)
+        return result[0] if is_one else result
+
+
+def load(
+    path: str | os.PathLike[str], pde: PDE | None = None, *, device: str | torch.device = "cpu"
+) -> Solution:
+    """A saved solution. A file holds no code, so give its `pde` again, unless that is from the catalogue."""
+    return Solution(**storage.read(path, pde, device))
+
+
+def _batch(equation: Equation, t: Any, x: Any) -> tuple[Tensor, Tensor, bool]:
+    """t (B,) and x (B, d), and whether the caller gave one point."""
+    times, points = (as_numbers(*named, equation.dtype).to(equation.device) for named in (("t", t), ("x", x)))
+    if equation.dim == 1 and points.shape[-1:] != (1,) and points.ndim <= 1:
+        points = points[..., None]
+    counts = {*times.shape, *points.shape[:-1]} - {1}
+    if times.ndim > 1 or points.ndim > 2 or points.shape[-1:] != (equation.dim,) or len(counts) > 1:
+        raise InputError(
+            f"t has shape {tuple(times.shape)} and x {tuple(points.shape)}. Give t as (B,) or one number, and x "
+            f"as (B, {equation.dim}) or one point ({equation.dim},)."
+        )
+    if ((times < 0) | (times > equation.horizon * (1 + 1e-6))).any():
+        raise InputError(f"t must lie between 0 and the horizon, {equation.horizon:g}.")
+    if not equation.process.chart(points).isfinite().all():
+        raise InputError("x must be positive, because the process is a geometric motion.")
+    count, is_one = counts.pop() if counts else 1, times.ndim == 0 and points.ndim == 1
+    return times.clamp(max=equation.horizon).expand(count), points.expand(count, equation.dim), is_one

@@ -1,0 +1,133 @@
+"""`solve`: the pilot, a solver, and the error bar."""
+
+import copy
+from dataclasses import replace
+from pkgutil import resolve_name
+
+import torch
+
+from deepkac.core.checks import positive_number, whole_number
+from deepkac.core.errors import choose
+from deepkac.core.estimate import Estimate
+from deepkac.core.training import Runtime
+from deepkac.pde.answer import FunctionAnswer, PathAnswer
+from deepkac.pde.effort import EFFORTS, ERROR_BAR_POINTS, batch_factor
+from deepkac.pde.equation import Equation
+from deepkac.pde.error_bar.driverless import driverless_value
+from deepkac.pde.error_bar.interval import Survey
+from deepkac.pde.error_bar.samplers import Sampler
+from deepkac.pde.footprint import Footprint
+from deepkac.pde.pilot import check_functions, run_pilot
+from deepkac.pde.problem import PDE
+from deepkac.pde.solution import Solution, ToleranceError
+from deepkac.pde.solvers.base import Job, Solver
+
+SOLVERS = {
+    "fixed_point": "fixed_point:FixedPoint",
+    "fixed_point_random_time": "random_time:RandomTimeFixedPoint",
+    "deep_bsde": "deep_bsde:DeepBSDE",
+    "backward": "backward:Backward",
+    "multilevel_picard": "multilevel_picard:MultilevelPicard",
+}
+_MOST_EXTRA_PATHS = 8  # times an effort's own; beyond that, a better network is cheaper than more paths
+_GAIN_OF_AN_EFFORT = 100  # more than the next effort has ever narrowed an interval
+
+
+def solve(
+    pde: PDE,
+    *,
+    solver: str | Solver = "fixed_point",
+    effort: str = "default",
+    tolerance: float | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    runtime: Runtime | None = None,
+) -> Solution:
+    """Solve `pde`, and say how wrong the value may be.
+
+    `solver` is a name or an instance with settings. `effort` is "quick", "default" or "thorough". With a
+    `tolerance`, in the units of u, work starts at that effort and goes on until the interval's half-width is
+    no larger, or a `ToleranceError` says that the budget ran out. `device` defaults to x0's.
+    A `NumericalError` means that no value can be vouched for.
+    """
+    method = _method(solver, effort, tolerance)
+    runtime = runtime or Runtime(device=pde.x0.device if isinstance(pde, PDE) else "cpu")
+    runtime = runtime if device is None else replace(runtime, device=device)
+    started = runtime.clock.now()
+    # Users' code may run under no_grad or inference mode, and every solver differentiates.
+    with torch.inference_mode(False), torch.enable_grad():
+        equation = Equation(pde, runtime.device)
+        method.check(equation)
+        seed = whole_number("seed", seed, least=0)
+        job = Job(equation, run_pilot(equation, seed), effort, seed, runtime)
+        solution = _solved(copy.deepcopy(method), job, tolerance)
+        while tolerance is not None and solution.value.half_width > tolerance:
+            higher = EFFORTS[EFFORTS.index(job.effort) + 1 :]
+            if solution.value.half_width > tolerance * _GAIN_OF_AN_EFFORT ** len(higher):
+                break
+            job = replace(job, effort=higher[0])
+            solution = _solved(copy.deepcopy(method), job, tolerance)
+    solution = replace(solution, seconds=runtime.clock.now() - started, recipe=getattr(pde, "recipe", None))
+    if tolerance is not None and solution.value.half_width > tolerance:
+        raise ToleranceError(
+            f"The budget ran out: the value is {solution.value} at {job.effort} effort, and a tolerance of "
+            f"{tolerance:g} is out of reach. Ask for a larger one, or use this error's `solution`.",
+            solution,
+        )
+    return solution
+
+
+def check(
+    pde: PDE, *, solver: str | Solver = "fixed_point", effort: str = "default", tolerance: float | None = None
+) -> None:
+    """Raise at once most of the errors that `solve` would raise before training."""
+    equation = Equation(pde)
+    _method(solver, effort, tolerance).check(equation)
+    check_functions(equation)
+
+
+def _method(solver: str | Solver, effort: str, tolerance: float | None) -> Solver:
+    choose("effort", effort, ERROR_BAR_POINTS)
+    if tolerance is not None:
+        positive_number("tolerance", tolerance)
+    if isinstance(solver, Solver):
+        return solver
+    return resolve_name(f"deepkac.pde.solvers.{choose('solver', solver, SOLVERS)}")()
+
+
+def _solved(method: Solver, job: Job, tolerance: float | None) -> Solution:
+    equation, pilot, clock = job.equation, job.pilot, job.runtime.clock
+    started = clock.now()
+    answer = method.run(job).eval()
+    diagnostics = {"training_seconds": clock.now() - started, "process_steps": float(pilot.process_steps)}
+    if isinstance(answer, FunctionAnswer | PathAnswer):
+        value, parts = _corrected(answer, job, tolerance)
+        diagnostics |= parts
+    else:
+        value = answer.estimate
+    return Solution(
+        value=value,
+        raw_value=answer.raw_value(),
+        driverless_value=driverless_value(equation, pilot.process_steps, job.seed),
+        seconds=0.0,
+        diagnostics=diagnostics,
+        answer=answer,
+        footprint=Footprint.of(equation, pilot),
+        recipe=None,
+    )
+
+
+def _corrected(
+    answer: FunctionAnswer | PathAnswer, job: Job, tolerance: float | None
+) -> tuple[Estimate, dict[str, float]]:
+    budget = points = int(ERROR_BAR_POINTS[job.effort] * batch_factor(job.equation))
+    survey = Survey(Sampler.of(answer, job.pilot.process_steps, 0.0, job.equation.x0), points, job.seed)
+    bar = survey.error_bar()
+    while tolerance is not None and bar.value.half_width > tolerance:
+        room = tolerance - bar.linearisation - bar.time_step
+        points = int(1.2 * points * max(1.0, bar.sampling / room) ** 2) if room > 0 else 2 * points
+        if points > _MOST_EXTRA_PATHS * budget or bar.linearisation > 2 * tolerance:
+            break
+        survey.extend(points)
+        bar = survey.error_bar()
+    return bar.value, {name: float(number) for name, number in vars(bar).items() if name != "value"}
