@@ -1,0 +1,6 @@
+_target_: deepkac.FixedPoint
+steps: null
+paths: null
+nodes: null
+fits: null
+batch: null
