@@ -22,6 +22,8 @@ from .particles.parameters import Positive as Positive
 from .particles.paths import Paths as Paths
 from .particles.result import Fit as Fit
 from .particles.simulate import simulate as simulate
+from .pde.networks.settings import Network as Network
+from .pde.optimizers import Optimizer as Optimizer
 from .pde.problem import PDE as PDE
 from .pde.problem import Box as Box
 from .pde.processes import CIR as CIR
@@ -35,4 +37,8 @@ from .pde.solution import Solution as Solution
 from .pde.solution import ToleranceError as ToleranceError
 from .pde.solution import load as load
 from .pde.solve import solve as solve
+from .pde.solvers.backward import Backward as Backward
+from .pde.solvers.deep_bsde import DeepBSDE as DeepBSDE
 from .pde.solvers.fixed_point import FixedPoint as FixedPoint
+from .pde.solvers.multilevel_picard import MultilevelPicard as MultilevelPicard
+from .pde.solvers.random_time import RandomTimeFixedPoint as RandomTimeFixedPoint

@@ -19,31 +19,32 @@ _LEAST_GAIN = 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer:
-    """`name` is "adam" or "soap". Without a `learning_rate`, the solver's own is used.
+    """`name` is "adam" or "soap". Without it, or without a `learning_rate`, the solver's own is used.
 
-    `schedule` is "halving" (Adam's default: halve the rate whenever the mean loss over `patience` steps gains
-    less than 5% on the `patience` before), "decay" (SOAP's: down to zero at the last step) or "constant".
+    `schedule` is "halving" (halve the rate whenever the mean loss over `patience` steps gains less than 5% on
+    the `patience` before), "decay" (down to zero at the last step) or "constant". Asking for Adam by name
+    means halving, and for SOAP decay, unless a schedule is given.
     """
 
-    name: str = "adam"
+    name: str | None = None
     learning_rate: float | None = None
     schedule: str | None = None
     patience: int = 1000
 
     def __post_init__(self) -> None:
-        usual = choose("optimizer", self.name, _USUAL_SCHEDULES)
-        object.__setattr__(self, "schedule", self.schedule or usual)
-        choose("schedule", self.schedule or usual, dict.fromkeys(("halving", "decay", "constant")))
+        if self.name is not None:
+            usual = choose("optimizer", self.name, _USUAL_SCHEDULES)
+            object.__setattr__(self, "schedule", self.schedule or usual)
+        if self.schedule is not None:
+            choose("schedule", self.schedule, dict.fromkeys(("halving", "decay", "constant")))
         object.__setattr__(self, "patience", whole_number("patience", self.patience))
         if self.learning_rate is not None:
             object.__setattr__(self, "learning_rate", positive_number("learning_rate", self.learning_rate))
 
     def instead(self, choice: "Optimizer | str | None") -> "Optimizer":
-        """A user's `choice` in place of this one, a solver's default, whose learning rate it may borrow."""
-        if choice is None:
-            return self
+        """A user's `choice`, with what it leaves open taken from this one, a solver's default."""
         chosen = choice if isinstance(choice, Optimizer) else Optimizer(name=choice)
-        return replace(chosen, learning_rate=chosen.learning_rate or self.learning_rate)
+        return replace(self, **{key: value for key, value in vars(chosen).items() if value is not None})
 
     def build(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
         """Its rate is zero until a `Schedule` sets it."""

@@ -1,7 +1,8 @@
 """The choice of a network, as a user makes it."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,4 +44,13 @@ class Network:
             raise InputError(
                 f"The {solver} solver has no network {name!r}. Choose one of: {', '.join(names)}."
             )
-        return cls(name=name, width=network.width, depth=network.depth, activation=network.activation)
+        return replace(network, name=name)
+
+    def completed(self, dim: int, *, depth: int, activation: str, width: int | None = None) -> dict[str, Any]:
+        """All four settings, with these defaults. The default width is 2d, kept between 32 and 256."""
+        return {
+            "name": self.name,
+            "width": self.width or width or min(max(2 * dim, 32), 256),
+            "depth": self.depth or depth,
+            "activation": self.activation or activation,
+        }

@@ -1,0 +1,6 @@
+# For deep_bsde: augmented LSTM layers that add to their input.
+defaults:
+  - default
+  - _self_
+
+name: lstm_residual

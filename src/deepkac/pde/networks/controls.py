@@ -1,0 +1,158 @@
+"""Deep BSDE's ten networks for Z, and the forward recursion for Y that they steer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from deepkac.pde.answer import PathAnswer
+from deepkac.pde.calculus import dot
+from deepkac.pde.dates import even_dates
+from deepkac.pde.equation import Equation
+from deepkac.pde.networks.blocks import FeedForward, Recurrent, StackedFeedForward
+from deepkac.pde.networks.units import Units
+
+
+@dataclass(frozen=True)
+class Design:
+    family: str
+    activation: str = "silu"
+    sees_y: bool = False  # and g(X); dates must then be taken one at a time
+    normalised: bool = False
+    shortcut: bool = False
+    residual: bool = False
+    hybrid: bool = False
+
+
+DESIGNS = {
+    "merged_residual": Design("merged", sees_y=True, residual=True),
+    "merged": Design("merged", sees_y=True),
+    "merged_shortcut": Design("merged", sees_y=True, shortcut=True),
+    "per_step": Design("per_step", "relu", normalised=True),
+    "per_step_elu": Design("per_step", "elu"),
+    "per_step_residual": Design("per_step", sees_y=True, residual=True),
+    "lstm": Design("lstm"),
+    "lstm_augmented": Design("lstm", sees_y=True),
+    "lstm_hybrid": Design("lstm", sees_y=True, hybrid=True),
+    "lstm_residual": Design("lstm", sees_y=True, residual=True),
+}
+
+
+class SteeredPaths(PathAnswer):
+    """Y₀, and Z on each of `dates` equal steps; then Y ← Y − f·h + Z·ΔW. Unless `scaled`, x goes in as it is.
+
+    The per-step family has no network at the first date, where X is x0: its Z₀ is a parameter.
+    """
+
+    def __init__(
+        self,
+        equation: Equation,
+        *,
+        name: str,
+        dates: int,
+        width: int,
+        depth: int,
+        activation: str,
+        scaled: bool,
+    ) -> None:
+        settings = {
+            "dates": dates,
+            "width": width,
+            "depth": depth,
+            "activation": activation,
+            "scaled": scaled,
+        }
+        super().__init__(equation, name=name, **settings)
+        self.design, self.scaled, self.units = DESIGNS[name], scaled, Units(equation)
+        self.register_buffer("dates", even_dates(equation, dates))
+        self.start = nn.Parameter(torch.zeros(()))
+        self.first_control = None
+        if self.design.family == "per_step":
+            self.first_control = nn.Parameter(torch.empty(equation.noise_dim).uniform_(-0.1, 0.1))
+        self.network = _build(self.design, equation, dates, width, depth, activation)
+        self.to(equation.x0)
+
+    def raw_value(self) -> float:
+        return float(self._y0().detach())
+
+    @torch.no_grad()
+    def control(self, date: int, x: Tensor, y: Tensor, memory: Any) -> tuple[Tensor, Any]:
+        return self._control(date, self._features(self.dates[date : date + 1], x[None])[0], y, memory)
+
+    @torch.no_grad()
+    def along(self, x: Tensor, dw: Tensor) -> tuple[Tensor, Tensor]:
+        y, z = self.roll(x, dw, learning=False)
+        return torch.stack(y), torch.stack(z)
+
+    def roll(self, x: Tensor, dw: Tensor, *, learning: bool) -> tuple[list[Tensor], list[Tensor]]:
+        """Y at every date and Z at all but the last, each with its graph."""
+        features, times = self._features(self.dates[:-1], x[:-1]), self.dates[:, None].expand(-1, x.shape[1])
+        h, y, memory = self.equation.horizon / len(dw), [self._y0().expand(x.shape[1])], None
+        z = [] if self.design.sees_y else self._all_controls(features, learning)
+        for date in range(len(dw)):
+            if self.design.sees_y:
+                control, memory = self._control(date, features[date], y[-1], memory)
+                z.append(control)
+            f = self.equation.f(times[date], x[date], y[-1], z[date])
+            y.append(torch.add(y[-1], f, alpha=-h) + dot(z[date], dw[date]))
+        return y, z
+
+    def _y0(self) -> Tensor:
+        return self.units.centre + self.units.scale * self.start
+
+    def _features(self, dates: Tensor, x: Tensor) -> Tensor:
+        """All inputs but Y: (n, B, ·)."""
+        t, points = dates.repeat_interleave(x.shape[1]), x.flatten(0, 1)
+        columns = [self.units.coordinates(t, points) if self.scaled else points]
+        if self.design.family != "per_step":
+            columns.append(self.units.time(t)[:, None])
+        if self.design.sees_y:
+            columns.append(self.units.value(self.equation.g(points))[:, None])
+        return (torch.cat(columns, -1) if columns[1:] else columns[0]).unflatten(0, x.shape[:2])
+
+    def _all_controls(self, features: Tensor, learning: bool) -> list[Tensor]:
+        if self.design.family == "lstm":
+            return list(self._z(self.network(features, None)[0]))
+        later = self.network(features[1:], slice(None), learning).contiguous()
+        return [self._first_z(features.shape[1]), *self._z(later)]
+
+    def _control(self, date: int, features: Tensor, y: Tensor, memory: Any) -> tuple[Tensor, Any]:
+        if self.design.family == "per_step" and date == 0:
+            return self._first_z(len(y)), None
+        if self.design.sees_y:
+            features = torch.cat([features, self.units.value(y)[:, None]], -1)
+        if self.design.family == "lstm":
+            (output,), memory = self.network(features[None], memory)
+        elif self.design.family == "merged":
+            output = self.network(features)
+        elif isinstance(self.network, nn.ModuleList):
+            output = self.network[date - 1](features)
+        else:
+            (output,) = self.network(features[None], slice(date - 1, date), False)
+        return self._z(output), memory
+
+    def _z(self, output: Tensor) -> Tensor:
+        # Divided by d alone, an output has to grow for hundreds of steps before Z is of the right size.
+        unit = min(10, self.equation.dim) * self.equation.horizon**-0.5 if self.scaled else 1.0
+        return torch.addcmul(self.units.mean_z, output, self.units.spread, value=unit / self.equation.dim)
+
+    def _first_z(self, count: int) -> Tensor:
+        assert self.first_control is not None
+        return (self._z(self.first_control) if self.scaled else self.first_control).expand(count, -1)
+
+
+def _build(
+    design: Design, equation: Equation, dates: int, width: int, depth: int, activation: str
+) -> nn.Module:
+    inputs, outputs = equation.dim + (design.family != "per_step") + 2 * design.sees_y, equation.noise_dim
+    shape: dict[str, Any] = {"width": width, "depth": depth, "activation": activation}
+    if design.family == "lstm":
+        recurrent = 1 if design.hybrid else depth
+        head = FeedForward(width, outputs, **shape | {"depth": depth - recurrent})
+        return Recurrent(inputs, head, width=width, depth=recurrent, residual=design.residual)
+    if design.family == "merged":
+        return FeedForward(inputs, outputs, shortcut=design.shortcut, residual=design.residual, **shape)
+    if design.sees_y:
+        return nn.ModuleList(FeedForward(inputs, outputs, residual=True, **shape) for _ in range(dates - 1))
+    return StackedFeedForward(dates - 1, inputs, outputs, normalised=design.normalised, **shape)

@@ -1,0 +1,116 @@
+"""Deep backward dynamic programming, DBDP (Huré, Pham and Warin, 2020)."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from deepkac.core.noise import Noise
+from deepkac.core.ranks import rank
+from deepkac.pde.calculus import dot
+from deepkac.pde.dates import substeps_for
+from deepkac.pde.effort import batch_factor
+from deepkac.pde.equation import Equation
+from deepkac.pde.networks.plain import VARIANTS, DatedFunctions
+from deepkac.pde.networks.settings import Network
+from deepkac.pde.optimizers import Optimizer
+from deepkac.pde.paths import advance, increments, simulate
+from deepkac.pde.solvers.base import Job
+from deepkac.pde.solvers.descent import DescentSolver
+from deepkac.pde.solvers.limits import optional_count, refuse_region, require_room, require_weights
+
+_STEPS_PER_DATE = {"quick": 100, "default": 400, "thorough": 1500}
+_DATES = {"quick": 20, "default": 30, "thorough": 60}
+_OPTIMIZER = Optimizer(name="adam", learning_rate=1e-2, schedule="decay")
+_COLD_START = 6  # the date next to T has no network to start from, and takes this many dates' steps
+_POOL_NUMBERS = 2**22
+
+
+class Backward(DescentSolver):
+    """From T back to 0, minimises E(uₖ₊₁(Xₖ₊₁) − (uₖ − f·h + zₖ·ΔW))² on each date, from the last's weights.
+
+    With the network "shared" or "separate", z is an output (DBDP1); with "autodiff" it is a derivative
+    (DBDP2). `batch` is the points in a step on each rank, each with an antithetic pair of increments.
+    `steps_per_date` and `dates` default by effort.
+    """
+
+    def __init__(
+        self,
+        *,
+        network: Network | str | None = None,
+        optimizer: Optimizer | str | None = None,
+        steps_per_date: int | None = None,
+        batch: int | None = None,
+        dates: int | None = None,
+    ) -> None:
+        super().__init__(_OPTIMIZER.instead(optimizer))
+        self.network = Network.among(VARIANTS, network, "backward")
+        self.given_steps = optional_count("steps_per_date", steps_per_date)
+        self.given_batch, self.given_dates = (
+            optional_count("batch", batch),
+            optional_count("dates", dates, most=10_000),
+        )
+
+    def check(self, equation: Equation) -> None:
+        refuse_region(equation, "backward")
+
+    def prepare(self, job: Job) -> None:
+        equation, dates = job.equation, self.given_dates or _DATES[job.effort]
+        self.steps_per_date = self.given_steps or _STEPS_PER_DATE[job.effort]
+        self.steps = (dates + _COLD_START - 1) * self.steps_per_date
+        self.batch = self.given_batch or int(256 * batch_factor(equation))
+        self.substeps = substeps_for(dates, job.pilot.process_steps)
+        shape = self.network.completed(equation.dim, depth=2, activation="silu")
+        require_room(2 * self.substeps * self.batch * max(equation.dim, shape["width"]), "`batch`")
+        require_weights(shape, equation.dim, dates)
+        self.functions = DatedFunctions(equation, dates=dates, **shape)
+        self.functions.units.fit(job.pilot)
+        self.learner = copy.deepcopy(self.functions.networks[-1])
+        self.pool_date: int | None = None
+
+    def advance(self, step: int, noise: Noise) -> dict[str, Tensor]:
+        functions, equation = self.functions, self.functions.equation
+        date, done, total = self._place(step)
+        if done == 0:
+            self.schedule.restart()
+        with torch.no_grad():
+            x, pair = self._points(date, noise), functions.dates[date : date + 2]
+            times = torch.lerp(
+                pair[0], pair[1], torch.linspace(0, 1, self.substeps + 1, device=x.device).to(x)
+            )
+            dw = increments(equation, times, self.batch, noise)
+            arrivals = simulate(equation, x.repeat(2, 1), times, torch.cat([dw, -dw], 1))[-1]
+            up, down = functions.value_at(date + 1, arrivals).chunk(2)
+        t, h = pair[0].expand(self.batch), equation.horizon / len(functions.networks)
+        y, gradient = self.learner.evaluate(functions.units, t, x)
+        z = equation.z(t, x, gradient)
+        # The mean square of a pair of residuals is that of their mean plus that of half their difference.
+        gaps = torch.stack(
+            [(up + down) / 2 - y + h * equation.f(t, x, y, z), (up - down) / 2 - dot(z, dw.sum(0))]
+        )
+        diagnostics = self.descend((gaps / functions.units.spread).square().sum() / self.batch, done, total)
+        if done == total - 1:
+            functions.networks[date].load_state_dict(self.learner.state_dict())
+        return diagnostics
+
+    def answer(self) -> DatedFunctions:
+        return self.functions
+
+    def _place(self, step: int) -> tuple[int, int, int]:
+        """The date that a step works on, the steps done there, and all that it gets."""
+        last, (turn, done) = len(self.functions.networks) - 1, divmod(step, self.steps_per_date)
+        if turn < _COLD_START:
+            return last, step, _COLD_START * self.steps_per_date
+        return last - 1 - (turn - _COLD_START), done, self.steps_per_date
+
+    def _points(self, date: int, noise: Noise) -> Tensor:
+        """A batch of X at the date, from a pool, so that a step does not walk all the way from 0."""
+        equation = self.functions.equation
+        if self.pool_date != date:
+            count = max(self.batch, min(self.batch * self.steps_per_date, _POOL_NUMBERS // equation.dim))
+            t = self.functions.dates[date].expand(count)
+            steps = 1 if equation.process.exact else max(1, date * self.substeps)
+            source = equation.noise(self.seed, "pool", rank(), date)
+            self.pool = advance(equation, equation.x0.expand(count, -1), 0 * t, t, steps, source)
+            self.pool_date = date
+        return self.pool[(noise.uniform(self.batch) * len(self.pool)).long() % len(self.pool)]

@@ -1,0 +1,119 @@
+"""Deep BSDE (Han, Jentzen and E, 2018), with the networks that Chan-Wai-Nam, Mikael and Warin compare."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from deepkac.core.errors import InputError
+from deepkac.core.noise import Noise
+from deepkac.pde.contract import as_numbers
+from deepkac.pde.dates import paths_on, substeps_for
+from deepkac.pde.effort import batch_factor
+from deepkac.pde.equation import Equation
+from deepkac.pde.loading import Loading
+from deepkac.pde.networks.controls import DESIGNS, SteeredPaths
+from deepkac.pde.networks.settings import Network
+from deepkac.pde.optimizers import Optimizer
+from deepkac.pde.processes import Process
+from deepkac.pde.solvers.base import Job
+from deepkac.pde.solvers.descent import DescentSolver
+from deepkac.pde.solvers.limits import optional_count, refuse_region, require_room, require_weights
+
+_STEPS = {"quick": 600, "default": 3000, "thorough": 15_000}
+_DATES = {"quick": 20, "default": 30, "thorough": 60}
+_OPTIMIZER = Optimizer(name="adam", learning_rate=1e-2, schedule="decay")
+
+
+class DeepBSDE(DescentSolver):
+    """Minimises E(Y_T − g(X_T))² over Y₀ and a network for Z, where Y steps by −f·h + Z·ΔW.
+
+    `steps` and `dates` default by effort; `batch` is the paths in a step on each rank. Y₀ starts at E g(X_T),
+    or uniformly in the range `initial_value`. `original` is the authors' parameterisation: Euler paths, the
+    equation's own units, and layers of d + 10. Otherwise the pilot sets the units, and layers are 2d wide,
+    from 32 to 256.
+    """
+
+    def __init__(
+        self,
+        *,
+        network: Network | str | None = None,
+        optimizer: Optimizer | str | None = None,
+        steps: int | None = None,
+        batch: int | None = None,
+        dates: int | None = None,
+        initial_value: Sequence[float] | None = None,
+        original: bool = False,
+    ) -> None:
+        super().__init__(_OPTIMIZER.instead(optimizer))
+        self.network, self.original = Network.among(DESIGNS, network, "deep_bsde"), original
+        self.given_steps, self.given_batch = (
+            optional_count("steps", steps),
+            optional_count("batch", batch, least=2),
+        )
+        self.given_dates = optional_count("dates", dates, least=2, most=10_000)
+        self.initial_value = None if initial_value is None else as_numbers("initial_value", initial_value)
+        if self.initial_value is not None and self.initial_value.shape != (2,):
+            raise InputError(f"initial_value must be a range, [low, high]; got {initial_value!r}.")
+        if not isinstance(original, bool):
+            raise InputError(f"original must be true or false; got {original!r}.")
+
+    def check(self, equation: Equation) -> None:
+        refuse_region(equation, "deep_bsde")
+
+    def prepare(self, job: Job) -> None:
+        equation, design = job.equation, DESIGNS[str(self.network.name)]
+        # A network that sees only one date of each path needs more paths.
+        extra = 2 if design.family == "per_step" else 1
+        self.steps, dates = (
+            self.given_steps or extra * _STEPS[job.effort],
+            self.given_dates or _DATES[job.effort],
+        )
+        self.batch = self.given_batch or extra * int(128 * batch_factor(equation))
+        self.substeps = 1 if self.original else substeps_for(dates, job.pilot.process_steps)
+        width = equation.dim + 10 if self.original else None
+        shape = self.network.completed(equation.dim, depth=2, activation=design.activation, width=width)
+        require_room(
+            dates * self.substeps * self.batch * max(equation.dim, shape["width"]), "`batch` or `dates`"
+        )
+        require_weights(shape, equation.dim, dates if design.family == "per_step" else 1)
+        self.learner = SteeredPaths(equation, dates=dates, scaled=not self.original, **shape)
+        self.sampled = copy.copy(equation)
+        if self.original:
+            self.sampled.process = _Euler(equation.process)
+        else:
+            self.learner.units.fit(job.pilot)
+        start = job.pilot.g[-1].mean()
+        if self.initial_value is not None:
+            start = torch.lerp(self.initial_value[0], self.initial_value[1], torch.rand(())).to(start)
+        self.learner.start.data.copy_(self.learner.units.value(start))
+
+    def advance(self, step: int, noise: Noise) -> dict[str, Tensor]:
+        equation, learner = self.sampled, self.learner
+        with torch.no_grad():
+            x, dw = paths_on(
+                equation, equation.x0.expand(self.batch, -1), learner.dates, self.substeps, noise
+            )
+            target = equation.g(x[-1])
+        y, _ = learner.roll(x, dw, learning=True)
+        return self.descend(((y[-1] - target) / learner.units.spread).square().mean(), step, self.steps)
+
+    def answer(self) -> SteeredPaths:
+        return self.learner
+
+
+class _Euler(Process):
+    """A process's coefficients without its own, better, step."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+
+    def _fit_to(self, x0: Tensor) -> None:
+        self.process = self.process.started_at(x0)
+
+    def mu(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.process.mu(t, x)
+
+    def sigma(self, t: Tensor, x: Tensor) -> Loading:
+        return self.process.sigma(t, x)

@@ -1,0 +1,39 @@
+"""What every solver that minimises a loss shares: the optimizer's step, its schedule, and divergence."""
+
+from typing import Any
+
+from torch import Tensor
+
+from deepkac.core.ranks import average_gradients
+from deepkac.pde.optimizers import Optimizer, Schedule
+from deepkac.pde.solvers.base import DeepSolver
+
+
+class DescentSolver(DeepSolver):
+    """Trains the module `learner`, which `prepare` builds."""
+
+    steps_per_batch = 20
+    learner: Any
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        super().__init__()
+        self.schedule = Schedule(optimizer)
+
+    def configure_optimizers(self) -> Any:
+        self.descent = self.schedule.settings.build(self.learner.parameters())
+        return self.descent
+
+    def descend(
+        self, loss: Tensor, done: int, total: int, watched: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Optimizer step number `done` of `total`. The schedule judges progress by `watched`, or the loss."""
+        weights = self.descent.param_groups[0]["params"]
+        self.descent.zero_grad()
+        loss.backward(inputs=weights)
+        average_gradients(weights)
+        self.schedule.step(self.descent, loss if watched is None else watched, done, total)
+        return {"loss": loss.detach()}
+
+    def is_finished(self) -> bool:
+        self.schedule.review()
+        return False

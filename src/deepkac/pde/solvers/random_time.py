@@ -1,0 +1,107 @@
+"""The fixed-point solver of Chan-Wai-Nam, Mikael and Warin (2019), with its published labels and networks."""
+
+import torch
+from torch import Tensor
+
+from deepkac.core.checks import positive_number
+from deepkac.core.errors import InputError
+from deepkac.core.noise import Noise
+from deepkac.pde.answer import Answer
+from deepkac.pde.effort import batch_factor
+from deepkac.pde.networks.plain import VALUE_ONLY, VARIANTS, PlainFunction
+from deepkac.pde.networks.settings import Network
+from deepkac.pde.optimizers import Optimizer
+from deepkac.pde.paths import advance
+from deepkac.pde.solvers.base import Job
+from deepkac.pde.solvers.fitting import LabelFitting
+from deepkac.pde.solvers.labels import Labels
+from deepkac.pde.solvers.limits import optional_count, require_room, require_weights
+from deepkac.pde.solvers.random_time_labels import GammaTime, operator_at_random_times
+
+_ROUNDS = {"quick": 100, "default": 400, "thorough": 2000}
+_FINAL_SAMPLES = {"quick": 2**16, "default": 2**18, "thorough": 2**21}
+_OPTIMIZER = Optimizer(name="soap", learning_rate=1e-2)
+
+
+class RandomTimeFixedPoint(LabelFitting):
+    """Each of `rounds` labels `points` points (on each rank) from `n_inner` antithetic pairs, and fits them.
+
+    The random time follows a Gamma law with this `shape`, and `rate` per horizon. The raw value is one last
+    application of the operator at (0, x0), with `final_samples` pairs. Sizes default by effort and device.
+    """
+
+    def __init__(
+        self,
+        *,
+        network: Network | str | None = None,
+        optimizer: Optimizer | str | None = None,
+        rounds: int | None = None,
+        points: int | None = None,
+        n_inner: int | None = None,
+        final_samples: int | None = None,
+        shape: float = 0.5,
+        rate: float = 0.5,
+    ) -> None:
+        super().__init__(_OPTIMIZER.instead(optimizer))
+        self.network = Network.among((*VARIANTS, VALUE_ONLY), network, "fixed_point_random_time")
+        self.given_rounds, self.given_points = (
+            optional_count("rounds", rounds),
+            optional_count("points", points),
+        )
+        self.given_inner = optional_count("n_inner", n_inner, most=1e7)
+        self.given_final = optional_count("final_samples", final_samples, most=1e7)
+        self.shape, self.rate = positive_number("shape", shape), positive_number("rate", rate)
+        if not (0.1 <= self.shape <= 1 and self.rate <= 5):
+            raise InputError(
+                f"Keep shape from 0.1 to 1 and rate at most 5; got {shape} and {rate}. "
+                "Beyond them some times are drawn so rarely that the labels are mostly noise."
+            )
+
+    def prepare(self, job: Job) -> None:
+        equation = job.equation
+        _require_full_noise(job)
+        self.steps, self.fits = self.given_rounds or _ROUNDS[job.effort], 8
+        self.points = self.given_points or int(512 * batch_factor(equation))
+        self.batch, self.n_inner = max(1, self.points // 2), self.given_inner or 16
+        self.law, self.process_steps = (
+            GammaTime(self.shape, self.rate / equation.horizon),
+            job.pilot.process_steps,
+        )
+        shape = self.network.completed(equation.dim, depth=3, activation="silu")
+        require_room(self.points * max(equation.dim, shape["width"]), "`points`")
+        require_weights(shape, equation.dim)
+        self.learner = PlainFunction(equation, **shape)
+        self.learner.units.fit(job.pilot)
+
+    def labels(self, step: int, noise: Noise) -> Labels:
+        equation = self.learner.equation
+        t = noise.uniform(self.points) * (0.9999 * equation.horizon)
+        x = advance(equation, equation.starts(self.points, noise), 0 * t, t, self.process_steps, noise)
+        return Labels(t, x, *self._operator(t, x, self.n_inner, noise), torch.ones_like(t))
+
+    def run(self, job: Job) -> Answer:
+        answer, x0 = super().run(job), job.equation.x0[None]
+        samples, noise = self.given_final or _FINAL_SAMPLES[job.effort], job.equation.noise(job.seed, "final")
+        self.learner.final_value.copy_(self._operator(x0.new_zeros(1), x0, samples, noise)[0][0])
+        return answer
+
+    def _operator(self, t: Tensor, x: Tensor, n_inner: int, noise: Noise) -> tuple[Tensor, Tensor]:
+        learner, steps = self.learner, self.process_steps
+        return operator_at_random_times(
+            learner, t, x, noise, law=self.law, n_inner=n_inner, steps=steps, centre=learner.units.centre
+        )
+
+
+def _require_full_noise(job: Job) -> None:
+    """The Malliavin weight holds σ⁻ᵀ, so every direction must have noise, at x0 and along the paths."""
+    equation, pilot = job.equation, job.pilot
+    sigma = equation.process.sigma(pilot.t[:, :4].flatten(), pilot.x[:, :4].flatten(0, 1))
+    degenerate = bool((sigma.scale == 0).any())
+    if sigma.matrix is not None:
+        rows = torch.nn.functional.normalize(sigma.matrix, dim=-1, eps=torch.finfo(equation.dtype).tiny)
+        degenerate |= bool((torch.linalg.matrix_rank(rows, rtol=1e-5) < equation.dim).any())
+    if degenerate:
+        raise InputError(
+            "The fixed_point_random_time solver needs noise in every direction, because its weights invert σ, "
+            "and this process's σ is degenerate. Use the fixed_point solver."
+        )
