@@ -3,13 +3,17 @@
 import gc
 import sys
 
+from omegaconf import DictConfig
 
-def import_torch() -> None:
-    """Import torch and Lightning with the garbage collector off, and hide their objects from it.
+from deepkac.pipeline.store import Store
 
-    It would find nothing among them, yet walk them all again and again, and once more at exit.
-    """
+
+def load_libraries(tracking: DictConfig) -> None:
+    """Import torch and Lightning, while MLflow starts in its own process."""
+    if tracking.enabled:
+        Store(tracking.uri).connect_in_background()
     if "pytorch_lightning" not in sys.modules:
+        # The collector would find nothing among their objects, yet walk them again and again.
         gc.disable()
         try:
             import pytorch_lightning  # noqa: F401

@@ -10,15 +10,17 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from deepkac.core.errors import InputError, choose
+from deepkac.core.errors import choose
 from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.pipeline.config import resolved
 from deepkac.pipeline.folder import FINISHED, KILLED, RECORD, Record, RunFolder, sole_user
-from deepkac.pipeline.imports import import_torch
+from deepkac.pipeline.imports import load_libraries
 from deepkac.pipeline.placement import launched_place
 from deepkac.pipeline.sweep import Sweep
-from deepkac.pipeline.task import aligned, plain
+from deepkac.pipeline.task import aligned
 from deepkac.pipeline.terminal import command, exiting_on_errors, say
-from deepkac.pipeline.tracking import warm_up
+
+_USUAL = ("solve", "default", "cpu")  # choices that a run's name leaves out
 
 
 def start(cfg: DictConfig) -> float | None:
@@ -32,6 +34,7 @@ def start(cfg: DictConfig) -> float | None:
             StopRequest().listen()  # between jobs too: a worker that dies takes its pool's other jobs along
         if _followed(cfg):
             return None
+        load_libraries(cfg.tracking)
         with sole_user(path):
             if sweep:
                 return _run_in_sweep(sweep, path, cfg, hydra)
@@ -40,39 +43,18 @@ def start(cfg: DictConfig) -> float | None:
     return None
 
 
-_USUAL = ("solve", "default", "cpu")  # choices that a run's name leaves out
-
-
 def resume(path: Path) -> None:
-    if not _followed(RunFolder.open(path).cfg):
+    cfg = RunFolder.open(path).cfg
+    if not _followed(cfg):
+        load_libraries(cfg.tracking)
         with sole_user(path):
             _run_alone(RunFolder.open(path))
-
-
-def resolved(cfg: DictConfig, hydra: Any) -> DictConfig:
-    """The config that a run records: no interpolations, and the name of each group's choice."""
-    values = plain(cfg)
-    choices = {
-        group: choice
-        for group, choice in hydra.runtime.choices.items()
-        if choice and not group.startswith("hydra")
-    }
-    sources = {source.provider: source.path for source in hydra.runtime.config_sources}
-    for group, choice in choices.items():
-        files = [
-            Path(sources[key], group, f"{choice}.yaml") for key in ("main", "command-line") if key in sources
-        ]
-        if len({file.resolve() for file in files if file.exists()}) == 2:
-            raise InputError(f"{files[1]} has the name of a built-in file, which hides it. Rename it.")
-    return OmegaConf.create({"choices": dict(reversed(choices.items()))} | values)
 
 
 def _followed(cfg: DictConfig) -> bool:
     """If torchrun or srun made this process a rank other than 0, do that rank's work."""
     place = launched_place(cfg.trainer)
     if place is None or place.rank == 0:
-        warm_up(cfg.tracking)
-        import_torch()
         return False
     from deepkac.pipeline.processes import follow
 

@@ -24,7 +24,7 @@ class Monitor(pl.Callback):
     def __init__(self, task: Task, tracker: Tracker, clock: Clock, *, began: float, progress: bool) -> None:
         self.task, self.tracker, self.history = task, tracker, tracker.folder.history
         self.clock, self.origin = clock, clock.now()
-        self.began, self.flushed_at = began, time.monotonic()
+        self.start_up, self.flushed_at = time.monotonic() - began, time.monotonic()
         self.spent: float | None = None
         self.earlier_steps = self.steps = self.next_row = 0
         self.progress = progress
@@ -51,7 +51,7 @@ class Monitor(pl.Callback):
         if done >= self.next_row or done == self.steps:
             self.next_row = done + self.steps // ROWS_PER_TRAINING
             with self.clock.paused():
-                self._add_row(module, self.earlier_steps + done, outputs or {})
+                self._add_row(module, done, outputs or {})
 
     def on_train_end(self, *_: Any) -> None:
         if self.bar is not None:
@@ -61,17 +61,20 @@ class Monitor(pl.Callback):
     def on_exception(self, *_: Any) -> None:
         self.on_train_end()
 
-    def _add_row(self, module: Any, step: int, outputs: Mapping[str, Tensor]) -> None:
+    def _add_row(self, module: Any, done: int, outputs: Mapping[str, Tensor]) -> None:
+        step = self.earlier_steps + done
         if self.history and step <= self.history[-1]["step"]:
             return  # a resumed run is repeating the steps since its checkpoint
         start = time.monotonic()
         row = {"step": step, "time": time.time(), "seconds": self.clock.now() - self.origin}
-        row |= {f"train/{name}": float(value) for name, value in outputs.items()}
-        if (self.spent or 0.0) <= SHARE_OF_TIME * (start - self.began):
+        trained = {f"train/{name}": float(value) for name, value in outputs.items()}
+        row |= trained
+        # The start-up's share is spread over the steps, so that it does not all go on the first few.
+        if (self.spent or 0.0) <= SHARE_OF_TIME * (row["seconds"] + self.start_up * done / self.steps):
             observed = self.task.observe(module)
             row |= observed
             if self.bar is not None:
-                self.bar.set_postfix(dict(list((observed or row).items())[-3:]), refresh=False)
+                self.bar.set_postfix(dict(list((observed or trained).items())[:3]), refresh=False)
         self.history.append(row)
         if start - self.flushed_at > FLUSH_SECONDS:
             self.tracker.flush()

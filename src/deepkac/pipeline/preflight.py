@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
 from deepkac.core.errors import InputError
-from deepkac.pipeline.imports import import_torch
+from deepkac.pipeline.config import resolved
+from deepkac.pipeline.imports import load_libraries
 from deepkac.pipeline.terminal import FORESEEN
 
 MOST_JOBS = 100_000
@@ -48,17 +50,14 @@ class Grid:
             " ".join(words): self.loader.load_sweep_config(self.config, words)
             for words in self._distinct_jobs()
         }
-        import_torch()
-        from hydra.core.hydra_config import HydraConfig
-
+        load_libraries(self.config.tracking)
         from deepkac.pipeline.job import prepare
-        from deepkac.pipeline.launch import resolved
 
         for name, config in configs.items():
             config.hydra.job.id, config.hydra.job.num = "0", 0
             config.hydra.runtime.output_dir = config.hydra.sweep.dir
             HydraConfig.instance().set_config(config)
-            cfg = OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])
+            cfg = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
             try:
                 prepare(resolved(cfg, config.hydra), on_this_machine=on_this_machine)
             except FORESEEN as error:

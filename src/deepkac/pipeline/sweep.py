@@ -38,7 +38,7 @@ from deepkac.pipeline.folder import (
 from deepkac.pipeline.preflight import Grid
 from deepkac.pipeline.task import aligned, plain
 from deepkac.pipeline.terminal import command, explain, say
-from deepkac.pipeline.tracking import Tracker, warm_up
+from deepkac.pipeline.tracking import Tracker
 
 PLAN, REPORT, _STOP = "sweep.json", "report", ".stop"
 POLL_SECONDS = 0.2
@@ -87,7 +87,6 @@ class SweepCallback(Callback):
 @contextmanager
 def _running(typed: Typed, config: Any) -> Iterator[None]:
     path, grid, launcher = Path(config.hydra.sweep.dir), Grid(config), config.hydra.launcher
-    warm_up(config.tracking)
     grid.check(on_this_machine="Slurm" not in launcher._target_)
     cores = _cores_per_job(launcher, grid.jobs or OmegaConf.select(config.hydra.sweeper, "n_jobs") or 1)
     path.mkdir(parents=True, exist_ok=True)

@@ -8,10 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
-
 from deepkac.core.signals import StopRequest
-from deepkac.pipeline.folder import CONFIG, HISTORY, RUNNING, RunFolder
+from deepkac.pipeline.folder import CONFIG, HISTORY, RunFolder
 from deepkac.pipeline.provenance import provenance
 from deepkac.pipeline.store import Store, StoreError, without_passwords
 from deepkac.pipeline.task import History, plain
@@ -19,12 +17,6 @@ from deepkac.pipeline.terminal import command, say, shown
 
 LARGEST_ARTIFACT = 100 * 2**20  # bytes; a larger file stays in the run's folder only
 _NOT_PARAMETERS = ("tracking", "progress", "choices")
-
-
-def warm_up(tracking: DictConfig) -> None:
-    """Let MLflow start while torch is being imported."""
-    if tracking.enabled:
-        Store(tracking.uri).connect_in_background()
 
 
 class Tracker:
