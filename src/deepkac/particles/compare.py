@@ -118,12 +118,14 @@ def _gain(simple: Fit, large: Fit) -> float:
     for window in likelihood.windows:
         drifts, residuals, errors, whitenings = [], [], [], []
         for fit, p, transition in zip(fits, points, transitions, strict=True):
-            drift, residual = transition.mean(window, p, fit.scoring.rule)
+            drift, mean = transition.drift(window, p, fit.scoring.rule)
+            residual = transition.residual(window, mean)
             early, full = transition.covariance(window, p, fit.scoring.rule)
             whitenings.append(transition.whitening(early, likelihood.mask(window)))
             drifts.append(drift * likelihood.panel.steps(window))
             residuals.append(residual)
-            errors.append(transition.whitening.outer(residual, residual) - full)
+            expected = transition.expected_square(window, p, fit.scoring.rule, full)
+            errors.append(transition.whitening.outer(residual, residual) - expected)
         for sign, whitening in zip((1, -1), whitenings, strict=True):
             means = whitening.vector(drifts[1] - drifts[0]) * whitening.vector(residuals[0] + residuals[1])
             spreads = whitening.diagonal(whitening.matrix(errors[0] + errors[1]))

@@ -15,7 +15,7 @@ from deepkac.core.checks import whole_number
 from deepkac.core.errors import InputError, choose
 from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.model import MeanFieldSDE
-from deepkac.particles.panel import Panel
+from deepkac.particles.panel import Panel, count_by_time
 from deepkac.particles.parameters import Parameters
 from deepkac.particles.paths import Paths
 from deepkac.particles.result import Fit
@@ -114,7 +114,7 @@ def fit_increments(
     runtime: "Runtime | None" = None,
 ) -> Fit:
     skipped = {why: count for why, count in skipped.items() if count}
-    count, needed = int(usable.count_nonzero()), int(free.sum()) + 2
+    count, needed = int(count_by_time(usable).sum()), int(free.sum()) + 2
     if count < needed:
         reasons = "".join(f" {number:,} were skipped because {why}." for why, number in skipped.items())
         raise InputError(

@@ -18,24 +18,15 @@ from torch import Tensor
 from deepkac.core.errors import InputError
 from deepkac.core.ranks import rank, sum_over_ranks, world_size
 from deepkac.particles.law import Law
-from deepkac.particles.panel import Panel, Window
+from deepkac.particles.panel import Panel, Window, count_by_time
 from deepkac.particles.parameters import Parameters, traced
 from deepkac.particles.paths import first_true
+from deepkac.particles.products import products
 from deepkac.particles.transition import Rule, Transition
 
 MOST_CLUSTERS = 256
-_WINDOW = {"cpu": 2**17}  # numbers in a window; other devices want more
-_SAMPLE = 4  # windows in the sample on which a large fit finds its way
-
-
-@dataclass(frozen=True)
-class Sums:
-    """Totals over increments, for the free parameters. `slope` is minus the score's derivative."""
-
-    log_likelihood: float
-    score: np.ndarray
-    information: np.ndarray
-    slope: np.ndarray
+_WINDOW = {"cpu": 2**18}  # numbers in a window; other devices want more
+_SAMPLE = 3  # windows in the sample on which a large fit finds its way
 
 
 @dataclass(frozen=True)
@@ -46,6 +37,21 @@ class Details:
     informations: np.ndarray
     slope: np.ndarray
     residuals: Tensor
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Totals over increments, for the free parameters. `slope` is minus the score's derivative."""
+
+    log_likelihood: float
+    score: np.ndarray
+    information: np.ndarray
+    slope: np.ndarray
+    details: Details | None = None
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.log_likelihood + self.score + self.information + self.slope).all())
 
 
 class Likelihood:
@@ -66,7 +72,7 @@ class Likelihood:
         self.labels = [self.space.labels[index] for index in self.free]
         self.transition = Transition(panel, self.parameters(self.start), dense=panel.model.dense)
         self._width = self.transition.size if panel.model.dense else 1
-        self._counts = usable.flatten(1).count_nonzero(1).cpu().numpy()
+        self._counts = count_by_time(usable)
         self.count = int(self._counts.sum())
         numbers = _WINDOW.get(panel.x.device.type, 2**23) * 8 // (max(8, len(self.free)) * self._width)
         self.windows = [window for window in panel.windows(numbers) if self._counts[slice(*window)].any()]
@@ -99,32 +105,34 @@ class Likelihood:
         totals = (sum_over_ranks(totals) if self.shared and part == "all" else totals).cpu().numpy()
         return Sums(float(totals[0, 0]), *_per_unit(totals[1:], probes))
 
-    def details(self, values: np.ndarray, probes: np.ndarray, rule: Rule) -> Details:
+    def detailed_sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule) -> Sums:
         size, x = len(self.free), self.panel.x
         position = (np.cumsum(self._counts > 0) - 1).clip(0)
         count = min(MOST_CLUSTERS, position[-1] + 1)
         cluster = torch.as_tensor(position * count // (position[-1] + 1), device=x.device)
-        totals = x.new_zeros(count, size, 1 + 2 * size)
+        totals, log_likelihood = x.new_zeros(count, size, 1 + 2 * size), x.new_zeros(())
         shape = (*self.usable.shape[:-1], self.transition.size)
         residuals = torch.from_numpy(np.zeros(shape, np.float32)).to(x.device)
         points = self._points(values, probes)
         for window in self._share(self.windows):
             part = slice(*window)
             by_time = x.new_zeros(window[1] - window[0], size, 1 + 2 * size)
-            residuals[part] = self._add(window, points, rule, by_time)[1]
+            total, residuals[part] = self._add(window, points, rule, by_time)
             totals.index_add_(0, cluster[part], by_time)
+            log_likelihood += total
         if self.shared:
-            totals, residuals = sum_over_ranks(totals), sum_over_ranks(residuals)
+            totals, residuals, log_likelihood = map(sum_over_ranks, (totals, residuals, log_likelihood))
         if self.count < self.usable.numel():
             residuals.masked_fill_(~self.usable, math.nan)
         scores, informations, slopes = _per_unit(totals.cpu().numpy(), probes)
-        return Details(scores, informations, slopes.sum(0), residuals.cpu())
+        details = Details(scores, informations, slopes.sum(0), residuals.cpu())
+        return Sums(float(log_likelihood), scores.sum(0), informations.sum(0), details.slope, details)
 
     def check(self, values: np.ndarray) -> None:
         """Say where the model gives no likelihood at `values`."""
         p, transition = self.parameters(values), self.transition
         for window in self.windows:
-            residual = transition.mean(window, p, Rule())[1]
+            residual = transition.residual(window, transition.drift(window, p, Rule())[1])
             whitening = transition.whitening(transition.covariance(window, p, Rule())[0], self.mask(window))
             problems = {
                 "drift is not finite": ~residual.isfinite().all(-1),
@@ -169,8 +177,8 @@ class Likelihood:
 
             def change(p: Parameters, window: Window = window, law: Law = law) -> Tensor:
                 return (
-                    self.transition.mean(window, p, Rule(), law)[0]
-                    - self.transition.mean(window, p, Rule())[0]
+                    self.transition.drift(window, p, Rule(), law)[0]
+                    - self.transition.drift(window, p, Rule())[0]
                 )
 
             base, moved = self._nearby(points, change)
@@ -181,7 +189,7 @@ class Likelihood:
                 rows = [whitening.vector((value - base) * panel.steps(window)) for value in moved.values()]
                 index = torch.tensor(list(moved))
                 shape = (window[1] - window[0], *s.x.shape[1:-1], self.transition.size)
-                noise[:, index[:, None], index] += _products(rows, rows, shape, 1)
+                noise[:, index[:, None], index] += products(rows, rows, shape, by_time=False)
         return noise[0].cpu().numpy() / np.outer(probes, probes) * self.count / count
 
     def _share(self, windows: list[Window]) -> list[Window]:
@@ -206,57 +214,47 @@ class Likelihood:
         Returns the window's log-likelihood and whitened residuals.
         """
         transition, h, size = self.transition, self.panel.steps(window), len(self.free)
-        (drift, residual), means = self._nearby(points, lambda p: transition.mean(window, p, rule))
+        (start, mean), drifts = self._nearby(points, lambda p: transition.drift(window, p, rule))
         (early, full), covariances = self._nearby(points, lambda p: transition.covariance(window, p, rule))
         whitening = transition.whitening(early, self.mask(window))
-        z = whitening.vector(residual)
-        falls = {i: whitening.vector(residual - moved) for i, (_, moved) in means.items()}
+        z = whitening.vector(transition.residual(window, mean))
+        weights = falls = {i: whitening.vector(moved - mean, h) for i, (_, moved) in drifts.items()}
 
         def add(rows: dict[int, Tensor], errors: Tensor, slopes: dict[int, Tensor], factor: float) -> None:
-            columns = {0: errors} | {1 + i: row for i, row in rows.items()}
-            columns |= {1 + size + i: slope for i, slope in slopes.items()}
-            products = _products(list(rows.values()), list(columns.values()), errors.shape, len(totals))
-            totals[:, torch.tensor(list(rows))[:, None], torch.tensor(list(columns))] += factor * products
+            columns = [errors, *rows.values(), *slopes.values()]
+            sums = products(list(rows.values()), columns, errors.shape, by_time=len(totals) > 1)
+            places = np.array([0, *(1 + i for i in rows), *(1 + size + i for i in slopes)])
+            index = torch.as_tensor((np.array(list(rows))[:, None] * (1 + 2 * size) + places).ravel())
+            totals.flatten(1).index_add_(1, index.to(totals.device), sums.flatten(1), alpha=factor)
 
-        if means:
-            weights = (
-                {i: whitening.vector((moved - drift) * h) for i, (moved, _) in means.items()}
-                if rule.late
-                else falls
-            )
+        if drifts:
+            if rule.late:
+                weights = {i: whitening.vector(moved - start, h) for i, (moved, _) in drifts.items()}
             add(weights, z, falls, 1.0)
         if covariances:
-            weights = {i: whitening.matrix(moved - early) for i, (moved, _) in covariances.items()}
-            slopes = weights
+            slopes = weights = {i: whitening.matrix(moved - early) for i, (moved, _) in covariances.items()}
             if rule.late:
-                slopes = {i: whitening.matrix(moved - full) for i, (_, moved) in covariances.items()}
-                twice = 2 * z
+                slopes, twice = (
+                    {i: whitening.matrix(moved - full) for i, (_, moved) in covariances.items()},
+                    2 * z,
+                )
                 for i, fall in falls.items():
                     cross = whitening.outer(twice, fall)
                     slopes[i] = cross + slopes[i] if i in slopes else cross
             if opening:
-                level = (z.square().flatten(0, -2).sum(0) / self._counts[slice(*window)].sum()).clamp(
-                    min=1e-30
+                level = (
+                    z.square().flatten(0, -2).sum(0).div(self._counts[slice(*window)].sum()).clamp(min=1e-30)
                 )
-                errors = whitening.outer(z, z / level.sqrt()) / whitening.outer(
-                    level.sqrt(), torch.ones_like(level)
-                )
-                errors += whitening.embed(level.log())
+                rescaled = z * level.rsqrt()
+                errors = whitening.outer(rescaled, rescaled) + whitening.embed(level.log())
             else:
                 errors = whitening.outer(z, z)
-            add(weights, errors.sub_(whitening.matrix(full)), slopes, 0.5)
+            expected = transition.expected_square(window, points[0], rule, full)
+            add(weights, errors.sub_(whitening.matrix(expected)), slopes, 0.5)
         log_scales = whitening.log_scales()
         constant = math.log(2 * math.pi) * self._counts[slice(*window)].sum() * transition.size
         total = z.flatten() @ z.flatten() + log_scales.sum() * (z.numel() / log_scales.numel()) + constant
         return -total / 2, z
-
-
-def _products(rows: list[Tensor], columns: list[Tensor], shape: tuple[int, ...], groups: int) -> Tensor:
-    """Σ row·column over tensors that broadcast to `shape`, for `groups` equal runs of times."""
-    left, right = (
-        torch.stack([t.expand(shape) for t in side]).view(len(side), groups, -1) for side in (rows, columns)
-    )
-    return left.transpose(0, 1) @ right.permute(1, 2, 0)
 
 
 def _per_unit(totals: np.ndarray, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

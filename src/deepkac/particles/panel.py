@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,7 +53,7 @@ class Panel:
         return counted / counted.sum(-2, keepdim=True)
 
     def steps(self, window: Window) -> Tensor:
-        return self._steps if len(self._steps) == 1 else self._steps[slice(*window)]
+        return self._steps if self._steps.shape[0] == 1 else self._steps[slice(*window)]
 
     def windows(self, numbers: int, least: int = 1) -> Iterator[Window]:
         """Cut the increments into at least `least` runs of times, each holding about `numbers` numbers."""
@@ -161,3 +162,9 @@ class Panel:
                 f"model's domain ({int(outside.sum()):,} in all). Correct it, mark it as missing, or choose "
                 "a model that allows it."
             )
+
+
+def count_by_time(mask: Tensor) -> np.ndarray:
+    if not any(mask.stride()[:-1]):  # one value, expanded
+        return np.full(len(mask), mask[0].numel() * bool(mask[:1].all()))
+    return np.count_nonzero(mask.flatten(1).cpu().numpy(), axis=1)

@@ -89,7 +89,7 @@ class Fit:
             values = peak + ridge * (value - peak[index])
             if ((scoring.low < values) & (values < scoring.high)).all():
                 sums = scoring.likelihood.sums(values, scoring.progress.probes, Rule())
-                if np.isfinite(sums.information).all():
+                if sums.finite:
                     pull = sums.score[others] @ determined_basis(sums.information[others][:, others])[0]
                     heights[number] = sums.log_likelihood + pull @ pull / 2 - self.log_likelihood
         return grid, heights

@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from deepkac.core.errors import NumericalError
-from deepkac.particles.likelihood import Likelihood, Sums
+from deepkac.particles.likelihood import Details, Likelihood, Sums
 from deepkac.particles.transition import Rule
 
-MOST_STEPS = 200
+MOST_STEPS = 300
 _OPENING, _SAMPLE, _EULER, _CORRECTED, _DONE = range(5)
 _PATIENCE = 15  # steps in a stage before a parameter that drifts along a flat ridge is held
 
@@ -35,6 +35,7 @@ class Progress:
     held: np.ndarray
     secant: np.ndarray  # what recent steps say that the slope lacks
     euler_values: np.ndarray
+    last_values: np.ndarray  # where the latest sums were taken
     log_likelihood: float = -math.inf
     damping: float = 0.0
     stage: int = _OPENING
@@ -60,8 +61,11 @@ class Scoring:
         self._scales = likelihood.scales()
         start, size = likelihood.start, len(likelihood.start)
         probes = self._probes(start, np.where(start == 0, 1.0, 0.0))
-        self.progress = Progress(start, probes, np.zeros(size, dtype=bool), np.zeros((size, size)), start)
+        self.progress = Progress(
+            start, probes, np.zeros(size, dtype=bool), np.zeros((size, size)), start, start
+        )
         self._sums: Sums | None = None
+        self._last: Sums | None = None
         self._stiffened: Rule | None = None
 
     @property
@@ -94,41 +98,55 @@ class Scoring:
         step, hemmed = self._step(sums, 0.0)
         state.distance = float(step @ sums.information @ step)
         if state.distance < self._tolerance() and not hemmed:
-            state.values = self._moved(step)
+            state.last_values, state.values = state.values, self._moved(step)
+            self._last = sums if sums.details else None
             self._next_stage(sums.log_likelihood + float(step @ sums.score) / 2)
         elif state.stage_steps > _PATIENCE and self._hold_flattest(sums):
             return
         elif not self._search(sums, step) or (state.stage < _EULER and state.stage_steps == 8):
             if state.stage < _EULER or state.distance < 1e-3:
+                state.last_values = state.values
                 self._next_stage(sums.log_likelihood)
             elif not self._hold_flattest(sums):
                 self._fail("because no step improves the fit")
 
     def _tolerance(self) -> float:
-        """The last step is taken untested, and leaves an error that shrinks with the number of increments."""
+        """The last step is taken untested, and the more increments there are, the surer it is."""
         count, stage = self.likelihood.count, self.progress.stage
         if stage < _EULER:
-            return 0.02 * min(count, 5e5) if stage == _OPENING else 10.0
-        return min(
-            0.1, 1e-9 * count * (100 if stage == _EULER and self._rule.late else 1) * min(1, count / 1e5)
-        )
+            return 0.02 * min(count, 5e5) if stage == _OPENING else 50.0
+        slack = 1 if self._is_last_stage else 1e3
+        return min(0.3, slack * 1e-14 * max(count, 1e3) ** 2)
+
+    @property
+    def _is_last_stage(self) -> bool:
+        return self.progress.stage == (_CORRECTED if self._rule.late else _EULER)
+
+    def details(self) -> Details:
+        """From the point where the last, negligible step began."""
+        state = self.progress
+        sums = self._last or self.likelihood.detailed_sums(state.last_values, state.probes, self.rule)
+        assert sums.details is not None
+        return sums.details
 
     def _evaluate(self, values: np.ndarray, probes: np.ndarray) -> Sums | None:
         stage = self.progress.stage
-        rule = self.rule if stage == _CORRECTED else Rule(tamed=self._rule.tamed and not self._rule.late)
+        rule = self.rule if self._is_last_stage else Rule()
         part = {_OPENING: "opening", _SAMPLE: "sample"}.get(stage, "all")
         with np.errstate(all="ignore"):
-            sums = self.likelihood.sums(values, probes, rule, part=part)
-        finite = all(np.isfinite(part).all() for part in vars(sums).values())
-        return sums if finite else None
+            if self._is_last_stage and self.likelihood.is_large:  # this may well be the last pass
+                sums = self.likelihood.detailed_sums(values, probes, rule)
+            else:
+                sums = self.likelihood.sums(values, probes, rule, part=part)
+            return sums if sums.finite else None
 
     def _search(self, sums: Sums, step: np.ndarray) -> bool:
         """Move to a better point, damping the step until there is one."""
         state = self.progress
         size = np.sqrt(sums.information.diagonal())
         errors = np.divide(1, size, out=np.ones_like(size), where=size > 0)
-        for _ in range(3 if state.stage == _OPENING else 20):
-            if state.damping:
+        for attempt in range(3 if state.stage == _OPENING else 20):
+            if state.damping or attempt:
                 step = self._step(sums, state.damping)[0]
             values = self._moved(step)
             probes = self._probes(values, errors)
@@ -140,7 +158,9 @@ class Scoring:
                 if state.stage == _EULER:
                     state.log_likelihood = trial.log_likelihood
                 return True
-            state.secant = np.zeros_like(state.secant)
+            if state.secant.any():
+                state.secant = state.secant * (0.75 if attempt == 0 else 0.0)
+                continue
             curvature = (step @ sums.information @ step) / max(np.square(step * size).sum(), 1e-300)
             state.damping = max(4 * state.damping, float(curvature))  # at least halves the failed step
         return False
@@ -154,9 +174,12 @@ class Scoring:
     def _learn(self, before: Sums, after: Sums, move: np.ndarray) -> None:
         """Broyden's update: scoring alone is slow where the model fits badly or is far from linear."""
         state, direction = self.progress, after.information @ move
-        if state.stage >= _EULER and 1e-12 < move @ direction < 1:
-            missed = before.score - after.score - (after.slope + state.secant) @ move
-            state.secant = state.secant + np.outer(missed, direction) / (move @ direction)
+        length = move @ direction
+        if state.stage >= _EULER and 1e-12 < length < 1 + 0.1 * self.likelihood.count:
+            predicted, seen = (after.slope + state.secant) @ move, before.score - after.score
+            # As Powell does, let the curvature along the move fall by a factor of five at most.
+            trust = 0.8 * (move @ predicted) / max(move @ (predicted - seen), 0.8 * abs(move @ predicted))
+            state.secant = state.secant + max(trust, 0) * np.outer(seen - predicted, direction) / length
         else:
             state.secant = np.zeros_like(state.secant)
 
@@ -188,7 +211,9 @@ class Scoring:
     def _moved(self, step: np.ndarray) -> np.ndarray:
         values = self.progress.values
         ratio = np.divide(step, values, out=np.zeros_like(step), where=self._scales)
-        return np.where(self._scales, values * np.exp(ratio.clip(-20, 20)), values + step)
+        # The root is exact for a scale alone; the exponential keeps pace with exponents that move far too.
+        factor = np.where(np.abs(ratio) < 0.05, np.sqrt(np.abs(1 + 2 * ratio)), np.exp(ratio.clip(-20, 20)))
+        return np.where(self._scales, values * factor, values + step)
 
     def _probes(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Steps for forward differences: small beside a value, visible beside its error, and inward."""
@@ -218,12 +243,15 @@ class Scoring:
         skip = {_SAMPLE: not self.likelihood.is_large, _CORRECTED: not self._rule.late}
         state.stage += 1 + skip.get(state.stage + 1, False)
         state.stage_steps, state.damping, self._sums = 0, 0.0, None
+        state.secant = state.secant * (not self.likelihood.is_large)
 
     def _fail(self, why: str) -> NoReturn:
         where = ", ".join(
             f"{k} = {v:.6g}" for k, v in zip(self.likelihood.labels, self.progress.values, strict=True)
         )
+        corrected = self.progress.stage == _CORRECTED
         raise NumericalError(
             f"The fit did not converge {why}; it stopped at {where}. Start from other parameter values, "
             "give bounds with dk.Positive or dk.Bounded, or fix a parameter that the data cannot determine."
+            + (' The Euler likelihood does have a maximum: see estimator="euler".' if corrected else "")
         )

@@ -43,22 +43,25 @@ class Transition:
         self.noisy = self._noisy(p)
         self.size = len(self.noisy)
 
-    def mean(
+    def drift(
         self, window: Window, p: Parameters, rule: Rule, law: Law | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The drift at each step's start, and the residual: the increment less its mean, rescaled."""
+        """The drift at each step's start, and its mean over the step."""
         s, h = self._state(window, p, rule), self.panel.steps(window)
         s.law = law or s.law
         drift = self._drift(s, p, rule, h)
         start, end = _ends(drift)
-        x = self._pick(s.x)
         if not rule.shifts:
-            return start, (x[1:] - x[:-1]).addcmul_(start.lerp(end, rule.late) if rule.late else start, -h)
-        # These weights and this scale are exact for a coordinate that relaxes linearly, however fast.
-        z = self._relaxation(s, p, rule, drift, h)
+            return start, start.lerp(end, rule.late) if rule.late else start
+        # These weights, and this shrinking of the residual, are exact for a coordinate that relaxes linearly.
+        z = self._relaxation(s, p, rule, drift, h)[0]
         excess = (1 - rule.substeps**-2) * z / (12 + z.square() / 5)  # ≈ coth(z/2)/2 - 1/z
-        residual = (x[1:] - x[:-1]).addcmul_(start.lerp(end, rule.late - excess), -h)
-        return start, residual * (1 + z * excess).rsqrt()
+        velocity = self._pick(s.x).diff(dim=0) / h
+        return start, velocity.lerp(start.lerp(end, rule.late - excess), (1 + z * excess).rsqrt())
+
+    def residual(self, window: Window, mean_drift: Tensor) -> Tensor:
+        x = self._pick(self.panel.x[window[0] : window[1] + 1])
+        return (x[1:] - x[:-1]).addcmul_(mean_drift, self.panel.steps(window), value=-1)
 
     def covariance(self, window: Window, p: Parameters, rule: Rule) -> tuple[Tensor, Tensor]:
         """The covariance of each residual: from the step's start alone, and from both its ends."""
@@ -75,6 +78,15 @@ class Transition:
         early = start * h
         return early, start.lerp(end, rule.late) * h if rule.late and start is not end else early
 
+    def expected_square(self, window: Window, p: Parameters, rule: Rule, covariance: Tensor) -> Tensor:
+        """The covariance from both ends, with the next term in h where relaxation changes over the step."""
+        if not rule.shifts:
+            return covariance
+        s, h = self._state(window, p, rule), self.panel.steps(window)
+        early, late = self._relaxation(s, p, rule, self._drift(s, p, rule, h), h)
+        factor = (1 - (1 - rule.substeps**-2) * (late - early).clamp(-2, 2) / 3).sqrt()
+        return covariance * self.whitening.outer(factor, factor)
+
     def stiffened(self, rule: Rule, windows: list[Window], p: Parameters, count: int) -> Rule:
         """The rule with shifts, if without them `count` increments would leave a visible bias.
 
@@ -88,10 +100,11 @@ class Transition:
         for window in windows:
             s, h = self._state(window, p, rule), self.panel.steps(window)
             drift = self._drift(s, p, rule, h)
-            z = self._relaxation(s, p, apart, drift, h)
+            z = self._relaxation(s, p, apart, drift, h)[0]
             square += float(z.square().mean()) / len(windows)
             if self.size > 1:
-                coupled |= not torch.allclose(z, self._relaxation(s, p, together, drift, h), atol=1e-3)
+                joint = self._relaxation(s, p, together, drift, h)[0]
+                coupled |= not torch.allclose(z, joint, atol=1e-3)
         if square / 12 < 0.1 * math.sqrt(2 / (count * self.size)):
             return rule
         return apart if coupled else together
@@ -103,14 +116,14 @@ class Transition:
         drift = with_rank(self.model.drift_at(s, p), s.x.ndim)
         return self._pick(tame(drift, h[:1] / rule.substeps, s.x.shape[-1]) if rule.tamed else drift)
 
-    def _relaxation(self, s: State, p: Parameters, rule: Rule, drift: Tensor, h: Tensor) -> Tensor:
-        """h·∂bᵢ/∂xᵢ at each step's start, with the law and the memories held still."""
+    def _relaxation(self, s: State, p: Parameters, rule: Rule, drift: Tensor, h: Tensor) -> list[Tensor]:
+        """h·∂bᵢ/∂xᵢ at each step's start and end, with the law and the memories held still."""
         slope = torch.zeros_like(drift[:1, ..., :1, :])
         for shift in rule.shifts:
             x = s.x + shift
             moved = self._drift(State(s.t, x, s.law.seen_from(x), s.memory), p, rule, h)
             slope = slope + (moved - drift) * self._pick(torch.where(shift > 0, 1 / shift, 0))
-        return (_ends(slope)[0] * h).nan_to_num_(0).clamp_(-6, 6)
+        return [(end * h).nan_to_num_(0).clamp_(-6, 6) for end in _ends(slope)]
 
     def _pick(self, value: Tensor) -> Tensor:
         if value.shape[-1] == self.size or (value.shape[-1] == 1 and self.whitening is Diagonal):
@@ -135,4 +148,4 @@ class Transition:
 
 
 def _ends(value: Tensor) -> tuple[Tensor, Tensor]:
-    return (value[:-1], value[1:]) if len(value) > 1 else (value, value)
+    return (value[:-1], value[1:]) if value.shape[0] > 1 else (value, value)

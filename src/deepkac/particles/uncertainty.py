@@ -5,11 +5,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import exprel, stdtrit
 
 from deepkac.core.estimate import Estimate
 from deepkac.particles.likelihood import Likelihood
-from deepkac.particles.panel import Panel
+from deepkac.particles.panel import Panel, count_by_time
 from deepkac.particles.residuals import check_residuals
 from deepkac.particles.result import Fit
 from deepkac.particles.sandwich import Sandwich, sandwich
@@ -20,14 +20,15 @@ def assess(scoring: Scoring, estimator: str, errors: str, skipped: Mapping[str, 
     likelihood, progress = scoring.likelihood, scoring.progress
     model, paths, values = likelihood.panel.model, likelihood.panel.paths, progress.values
     labels = np.array(likelihood.labels)
-    details = likelihood.details(values, progress.probes, scoring.rule)
+    details = scoring.details()
     spread = sandwich(details, clustered=errors == "time")
     unidentified = spread.unidentified | progress.held
     stderr = np.where(unidentified, math.inf, np.sqrt(spread.covariance.diagonal().clip(min=0)))
     shift = _shift_with_doubled_step(scoring) if scoring.rule.late else np.zeros_like(values)
     bias = np.where(np.abs(shift) > stdtrit(spread.freedom, 0.9995) * stderr, np.abs(shift) / 2, 0.0)
     reach = stdtrit(spread.freedom, 0.975) * stderr + bias
-    low, high = np.maximum(values - reach, scoring.low), np.minimum(values + reach, scoring.high)
+    low = np.maximum(values - _stretched(reach, scoring.high - values), scoring.low)
+    high = np.minimum(values + _stretched(reach, values - scoring.low), scoring.high)
     checks = check_residuals(details.residuals, paths)
 
     tied, starved = _tied(spread) & ~unidentified, _starved(scoring, spread) & ~unidentified
@@ -56,7 +57,7 @@ def assess(scoring: Scoring, estimator: str, errors: str, skipped: Mapping[str, 
         (few, 'Few times inform {}, so intervals are wide. If no noise is common, use errors="independent".'),
     ]
     warnings = [text.format(", ".join(labels[mask])) for mask, text in findings if mask.any()]
-    warnings += [f"The {check.meaning}." for check in checks.values() if check.flagged]
+    warnings += [check.meaning for check in checks.values() if check.flagged]
     return Fit(
         parameters={
             name: Estimate(float(values[i]), float(stderr[i]), (float(low[i]), float(high[i])))
@@ -82,12 +83,18 @@ def assess(scoring: Scoring, estimator: str, errors: str, skipped: Mapping[str, 
     )
 
 
+def _stretched(reach: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """Errors often grow with the distance from a bound, so on that side the interval is logarithmic."""
+    ratio = np.divide(reach, room, out=np.zeros_like(reach), where=np.isfinite(reach) & (room > 0))
+    return reach * exprel(np.minimum(ratio, 2))
+
+
 def _shift_with_doubled_step(scoring: Scoring) -> np.ndarray:
     """How far the estimate moves on every other time. A bias of second order is a third of that."""
     fine, progress = scoring.likelihood, scoring.progress
     paths, pairs = fine.panel.paths, len(fine.usable) // 2
     usable = fine.usable[: 2 * pairs : 2] & fine.usable[1::2]
-    if usable.count_nonzero() < max(0.25 * fine.count, 10 * len(fine.free)):
+    if count_by_time(usable).sum() < max(0.25 * fine.count, 10 * len(fine.free)):
         return np.zeros_like(progress.values)
     halved = dataclasses.replace(paths, times=paths.times[::2], values=fine.panel.values[::2])
     free = fine.space.select(fine.labels)
@@ -96,7 +103,7 @@ def _shift_with_doubled_step(scoring: Scoring) -> np.ndarray:
     )
     rule = dataclasses.replace(scoring.rule, substeps=2 * scoring.rule.substeps)
     sums = coarse.sums(progress.values, progress.probes, rule)
-    if not np.isfinite(sums.slope).all():
+    if not sums.finite:
         return np.zeros_like(progress.values)
     basis = determined_basis(sums.information)[0]
     return basis @ np.linalg.lstsq(basis.T @ sums.slope @ basis, basis.T @ sums.score)[0]

@@ -24,8 +24,8 @@ class Diagonal:
     def diagonal(covariance: Tensor) -> Tensor:
         return covariance
 
-    def vector(self, value: Tensor) -> Tensor:
-        return value * self._scale
+    def vector(self, value: Tensor, factor: Tensor | None = None) -> Tensor:
+        return value * (self._scale if factor is None else self._scale * factor)
 
     def matrix(self, value: Tensor) -> Tensor:
         return value * self._precision
@@ -62,7 +62,8 @@ class Dense(Diagonal):
     def diagonal(covariance: Tensor) -> Tensor:
         return covariance[..., :: round(covariance.shape[-1] ** 0.5) + 1]
 
-    def vector(self, value: Tensor) -> Tensor:
+    def vector(self, value: Tensor, factor: Tensor | None = None) -> Tensor:
+        value = value if factor is None else value * factor
         return _masked(torch.einsum("...ij,...j->...i", self._inverse, value), self._usable, 0.0)
 
     def matrix(self, value: Tensor) -> Tensor:

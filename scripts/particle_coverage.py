@@ -1,0 +1,90 @@
+"""How often 95% intervals cover the truth, for every catalogue model: N = 200, 50 steps, T = 5.
+
+    python scripts/particle_coverage.py [--replicates 400] [--seed 0] [MODEL ...]
+
+The data come from a much finer scheme, and the fits are not told so. Exits with 1 if the default
+estimator covers less than 92% or more than 98% of the time, or if Euler's passes on `linear`.
+"""
+
+import argparse
+import sys
+
+import numpy as np
+import torch
+
+import deepkac as dk
+from deepkac.core.noise import Noise
+from deepkac.particles.catalogue import MODELS
+from deepkac.particles.law import Law
+from deepkac.particles.parameters import Parameters
+from deepkac.particles.state import State
+
+PARTICLES, STEPS, HORIZON = 200, 50, 5.0
+SUBSTEPS = {"path_ou": 400, "double_well": 200}  # and 100 for the rest: the data keep 1/k of Euler's bias
+
+
+def heun_values(model: dk.MeanFieldSDE, replicates: int, seed: int, substeps: int = 5) -> torch.Tensor:
+    """Second order for additive noise and no memory: pairwise kernels cost too much for fine Euler steps."""
+    noise, h = Noise(seed), HORIZON / STEPS / substeps
+    p = Parameters(model.space, model.space.values, noise.dtype, noise.device)
+
+    def state(x: torch.Tensor) -> State:
+        return State(x.new_zeros(()), x, Law(x))
+
+    path = [model.start((replicates, PARTICLES), noise)]
+    for _ in range(STEPS * substeps):
+        x = path[-1]
+        drift = model.drift_at(state(x), p)
+        guess = x + h * drift + model.diffusion_at(state(x), p) * h**0.5 * noise.normal(*x.shape)
+        path.append(guess + h / 2 * (model.drift_at(state(guess), p) - drift))
+    return torch.stack(path[::substeps])
+
+
+def fine_values(model: dk.MeanFieldSDE, replicates: int, seed: int) -> torch.Tensor:
+    if model.name == "cucker_smale":
+        return heun_values(model, replicates, seed)
+    k = SUBSTEPS.get(model.name, 100)
+    sizes = {"particles": PARTICLES, "steps": STEPS * k, "horizon": HORIZON, "replicates": replicates}
+    return dk.simulate(model, **sizes, keep=k, seed=seed).values
+
+
+def study(
+    model: dk.MeanFieldSDE, values: torch.Tensor, estimator: str
+) -> dict[str, tuple[float, float, float]]:
+    """For each parameter: coverage, bias in standard deviations, and mean stderr over standard deviation."""
+    samples = [dk.read_paths(sample, dt=HORIZON / STEPS) for sample in values.unbind(1)]
+    fits = [dk.fit(model, sample, estimator=estimator).parameters for sample in samples]
+    rows = {}
+    for name, truth in model.values.items():
+        mean, stderr, low, high = np.array(
+            [(f[name].mean, f[name].stderr, *f[name].interval) for f in fits]
+        ).T
+        covered = np.mean((low <= truth) & (truth <= high))
+        rows[name] = (covered, (mean.mean() - truth) / mean.std(), stderr.mean() / mean.std())
+    return rows
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--replicates", type=int, default=400)
+    parser.add_argument("--seed", type=int, default=0)
+    options, passed = parser.parse_args(), True
+    print("| Model | Parameter | Default covers | Bias / sd | Stderr / sd | Euler covers | Bias / sd |")
+    print("|---|---|---|---|---|---|---|")
+    for name in options.models:
+        model = MODELS[name]()
+        values = fine_values(model, options.replicates, options.seed * len(MODELS) + list(MODELS).index(name))
+        default, euler = (study(model, values, estimator) for estimator in ("corrected", "euler"))
+        for label, (covered, bias, ratio) in default.items():
+            cells = (
+                f"{covered:.1%} | {bias:+.2f} | {ratio:.2f} | {euler[label][0]:.1%} | {euler[label][1]:+.2f}"
+            )
+            print(f"| `{name}` | `{label}` | {cells} |", flush=True)
+            passed &= 0.92 <= covered <= 0.98
+        passed &= name != "linear" or min(row[0] for row in euler.values()) < 0.92
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
