@@ -15,7 +15,6 @@ from deepkac.pde.paths import advance
 from deepkac.pde.pilot import run_pilot
 from deepkac.pde.problem import PDE
 
-_POINTS = 4096
 _LAST_TIME = 0.999  # of the horizon; at T itself z may be infinite
 _TRACE_DATES = 100
 _CHUNK_NUMBERS = 2**19
@@ -38,7 +37,8 @@ class Scorer:
     `value` stands in for the reference's u(0, x0), as a Monte-Carlo baseline does where there is none.
     """
 
-    def __init__(self, pde: PDE, *, value: Estimate | None = None) -> None:
+    def __init__(self, pde: PDE, *, value: Estimate | None = None, points: int = 4096) -> None:
+        self._points = points
         self._equation, self._value = Equation(pde), value
         self._reference = getattr(pde, "reference", None)
         self._on_dates: dict[tuple[float, ...], tuple[Tensor, Tensor, Tensor, Tensor]] = {}
@@ -108,14 +108,14 @@ class Scorer:
     @cached_property
     def _points_with_truth(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         equation, noise = self._equation, self._equation.noise(0, "accuracy")
-        t = torch.linspace(0, _LAST_TIME * equation.horizon, _POINTS, dtype=equation.dtype)
-        x = advance(equation, equation.starts(_POINTS, noise), 0 * t, t, self._process_steps, noise)
+        t = torch.linspace(0, _LAST_TIME * equation.horizon, self._points, dtype=equation.dtype)
+        x = advance(equation, equation.starts(self._points, noise), 0 * t, t, self._process_steps, noise)
         return t, x, *self._truth(t, x)
 
     def _paths_with_truth(self, dates: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         key = tuple(dates.tolist())
         if key not in self._on_dates:
-            x, dw = self._paths(dates, max(256, math.ceil(_POINTS / (len(dates) - 1))))
+            x, dw = self._paths(dates, math.ceil(self._points / min(16, len(dates) - 1)))
             self._on_dates[key] = x, dw, *self._truth(*_before_end(dates, x))
         return self._on_dates[key]
 

@@ -10,7 +10,7 @@ from deepkac.pde.processes import Brownian, GeometricBrownian
 from deepkac.pde.reference import Benchmark, Reference
 
 # E min X_T by quadrature, carried through y′ = f(y), plus a Monte-Carlo integral of that guess's residual.
-_DEFAULT_RISK_VALUES = {
+_DEFAULT_RISK_VALUES: dict[tuple[float, ...], Estimate] = {
     (100, 1.0, 100.0, 0.02, 0.2, 2 / 3, 0.02, 0.2, 0.02, 50.0, 70.0): Estimate.around(57.2922, 0.0003),
 }
 

@@ -72,7 +72,7 @@ class StackedFeedForward(nn.Module):
             nn.init.zeros_(self.weights[-1])
 
     def forward(self, inputs: Tensor, networks: slice, learning: bool) -> Tensor:
-        """(n, B, inputs) → (n, B, outputs), through n of the networks. Only `learning` uses batch statistics."""
+        """(n, B, inputs) → (n, B, outputs), through n networks. Only `learning` uses batch statistics."""
         state = inputs.mT
         if self.norms:
             state = self.norms[0](state, networks, learning)

@@ -13,6 +13,8 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward, Recurrent, StackedFeedForward
 from deepkac.pde.networks.units import Units
 
+_Y0_PACE = 3  # Adam moves a parameter by about its rate a step, and Y₀ has further to go than any weight
+
 
 @dataclass(frozen=True)
 class Design:
@@ -73,6 +75,9 @@ class SteeredPaths(PathAnswer):
         self.network = _build(self.design, equation, dates, width, depth, activation)
         self.to(equation.x0)
 
+    def start_at(self, y0: Tensor) -> None:
+        self.start.data.copy_((y0 - self.units.centre) / self._y0_unit())
+
     def raw_value(self) -> float:
         return float(self._y0().detach())
 
@@ -99,7 +104,10 @@ class SteeredPaths(PathAnswer):
         return y, z
 
     def _y0(self) -> Tensor:
-        return self.units.centre + self.units.scale * self.start
+        return self.units.centre + self._y0_unit() * self.start
+
+    def _y0_unit(self) -> Tensor:
+        return self.units.scale * (_Y0_PACE if self.scaled else 1)
 
     def _features(self, dates: Tensor, x: Tensor) -> Tensor:
         """All inputs but Y: (n, B, ·)."""
@@ -149,7 +157,7 @@ def _build(
     shape: dict[str, Any] = {"width": width, "depth": depth, "activation": activation}
     if design.family == "lstm":
         recurrent = 1 if design.hybrid else depth
-        head = FeedForward(width, outputs, **shape | {"depth": depth - recurrent})
+        head = FeedForward(width, outputs, width=width, depth=depth - recurrent, activation=activation)
         return Recurrent(inputs, head, width=width, depth=recurrent, residual=design.residual)
     if design.family == "merged":
         return FeedForward(inputs, outputs, shortcut=design.shortcut, residual=design.residual, **shape)

@@ -87,7 +87,7 @@ class DeepBSDE(DescentSolver):
         start = job.pilot.g[-1].mean()
         if self.initial_value is not None:
             start = torch.lerp(self.initial_value[0], self.initial_value[1], torch.rand(())).to(start)
-        self.learner.start.data.copy_(self.learner.units.value(start))
+        self.learner.start_at(start)
 
     def advance(self, step: int, noise: Noise) -> dict[str, Tensor]:
         equation, learner = self.sampled, self.learner

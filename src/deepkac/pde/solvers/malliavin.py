@@ -54,7 +54,7 @@ def inner_mean(
 ) -> Tensor:
     """The mean (B, k) of `count` samples at each point, taken in chunks so that memory stays bounded.
 
-    `sample(t, x, index)` gets repeated points with each copy's index, from 0 to count − 1, and returns (·, k).
+    `sample(t, x, index)` gets repeated points with each copy's index, below `count`, and returns (·, k).
     """
     rows = max(1, _CHUNK_NUMBERS // max(x.shape[1], 16))
     copies, means = min(count, rows), []

@@ -12,7 +12,7 @@ from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.estimate import Estimate
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import Answer
-from deepkac.pde.calculus import gradients
+from deepkac.pde.calculus import gradients, value_and_gradient
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optimizers import Optimizer
@@ -48,6 +48,7 @@ class MultilevelPicard(Solver):
 
         U_n = mean of Mⁿ draws of g(X_T) + Σₗ mean of Mⁿ⁻ˡ draws of ∫ (f(Uₗ) − f(Uₗ₋₁)) dt,  l < n,  U₀ = 0.
 
+    U₀ is g instead if f is singular at zero.
     z comes from Malliavin weights on antithetic pairs; but a continuous g is differentiated along its path,
     which is d times less noisy. Work grows as about (3M)ⁿ.
 
@@ -76,12 +77,6 @@ class MultilevelPicard(Solver):
 
     def check(self, equation: Equation) -> None:
         refuse_region(equation, "multilevel_picard")
-        t, x = equation.x0.new_zeros(1), equation.x0[None]
-        if not equation.f(t, x, t, x.new_zeros(1, equation.noise_dim)).isfinite().all():
-            raise InputError(
-                "The multilevel_picard solver starts from y = 0 and z = 0, where this driver is not finite. "
-                "Use the fixed_point solver."
-            )
 
     @torch.no_grad()
     def run(self, job: Job) -> SampledValue:
@@ -90,12 +85,11 @@ class MultilevelPicard(Solver):
         steps = 1 if equation.process.exact else 2 * job.pilot.process_steps
         if replicates * _draws(levels, samples) * steps * max(equation.dim, 16) > _MOST_WORK:
             raise InputError(f"{levels} levels of {samples} samples would take many hours. Lower either.")
-        start, needs_z = equation.x0.expand(replicates, -1), _depends_on_z(job)
-        continuous = job.pilot.terminal_smoothness != Smoothness.JUMPS
+        start, traits = equation.x0.expand(replicates, -1), _traits(job)
 
         def terms(merged: int) -> Tensor:
             recursion = _Recursion(
-                equation, equation.noise(job.seed, "picard"), samples, needs_z, continuous, steps, merged
+                equation, equation.noise(job.seed, "picard"), samples, steps, merged, *traits
             )
             return torch.stack(recursion.terms(levels, start.new_zeros(replicates), start))[..., 0].double()
 
@@ -121,10 +115,11 @@ class _Recursion:
     equation: Equation
     noise: Noise
     samples: int
-    needs_z: bool
-    continuous: bool
     steps: int
     merged: int
+    needs_z: bool
+    continuous: bool
+    starts_from_g: bool
 
     def terms(self, levels: int, t: Tensor, x: Tensor) -> list[Tensor]:
         """The term of g and then each level's, which add up to U_levels."""
@@ -165,6 +160,9 @@ class _Recursion:
         if levels:
             estimate = torch.stack(self.terms(levels, t, x)).sum(0)
             y, z = estimate[:, 0], estimate[:, 1:] if self.needs_z else z
+        elif self.starts_from_g:
+            y, gradient = value_and_gradient(self.equation.g, x)
+            z = self.equation.z(t, x, gradient)
         return self.equation.f(t, x, y, z)
 
     def _leap(self, t: Tensor, x: Tensor, length: Tensor, twins: bool) -> tuple[Tensor, Tensor]:
@@ -181,18 +179,19 @@ def _draws(levels: int, samples: int) -> int:
     return counts[-1]
 
 
-def _depends_on_z(job: Job) -> bool:
-    """Whether f changes with z on the pilot's paths. NaN shows arithmetic on z, and ±∞ a comparison."""
-    t, x, y = job.pilot.t.flatten(), job.pilot.x.flatten(0, 1), job.pilot.g.flatten()
+def _traits(job: Job) -> tuple[bool, bool, bool]:
+    """Whether f changes with z, whether g is continuous, and whether f is singular at U₀ = 0."""
+    f, pilot = job.equation.f, job.pilot
+    t, x, y = pilot.t.flatten(), pilot.x.flatten(0, 1), pilot.g.flatten()
     zero = x.new_zeros(len(x), job.equation.noise_dim)
-    plain = job.equation.f(t, x, y, zero)
-    return not all(
-        torch.equal(plain, job.equation.f(t, x, y, zero + z)) for z in (math.nan, math.inf, -math.inf)
-    )
+    plain = f(t, x, y, zero)
+    # NaN shows any arithmetic on z, and ±∞ a comparison.
+    needs_z = not all(torch.equal(plain, f(t, x, y, zero + z)) for z in (math.nan, math.inf, -math.inf))
+    return needs_z, pilot.terminal_smoothness != Smoothness.JUMPS, not f(t, x, 0 * y, zero).isfinite().all()
 
 
 def _truncation(terms: Tensor, samples: int, scale: float) -> float:
-    """A bound on the levels left out, from `terms` (1 + levels, replicates), if the last ones are shrinking."""
+    """A bound on the levels left out, from `terms` (1 + levels, replicates), if those are shrinking."""
     means, stderrs = terms.mean(1).abs().tolist(), (terms.std(1) / math.sqrt(terms.shape[1])).tolist()
     negligible = 1e-6 * max(means)
     shrinks = means[-1] - 3 * stderrs[-1] <= 0.5 * (means[-2] + 3 * stderrs[-2]) + negligible
@@ -201,8 +200,8 @@ def _truncation(terms: Tensor, samples: int, scale: float) -> float:
             f"{mean:.2g} ± {stderr:.1g}" for mean, stderr in zip(means[1:], stderrs[1:], strict=True)
         )
         raise NumericalError(
-            f"Multilevel Picard has not converged: its levels contribute {sizes}. The driver is too strong for "
-            "this horizon, or z too noisy in this dimension. Raise `levels` and `samples`, or use fixed_point."
+            f"Multilevel Picard has not converged: its levels contribute {sizes}. The driver is too strong "
+            "for this horizon, or z too noisy. Raise `levels` and `samples`, or use the fixed_point solver."
         )
     # The last level can be small by cancellation, so the one before it counts too, at the rate seen so far.
-    return means[-1] + means[-2] * min(samples**-0.5, 2 * means[-2] / (means[-3] or 1e-300))
+    return 2 * (means[-1] + means[-2] * min(samples**-0.5, 2 * means[-2] / (means[-3] or 1e-300)))

@@ -102,6 +102,6 @@ def _require_full_noise(job: Job) -> None:
         degenerate |= bool((torch.linalg.matrix_rank(rows, rtol=1e-5) < equation.dim).any())
     if degenerate:
         raise InputError(
-            "The fixed_point_random_time solver needs noise in every direction, because its weights invert σ, "
+            "The fixed_point_random_time solver needs noise in every direction, as its weights invert σ, "
             "and this process's σ is degenerate. Use the fixed_point solver."
         )

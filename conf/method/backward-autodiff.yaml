@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - override /solver: backward
+  - override /network: autodiff

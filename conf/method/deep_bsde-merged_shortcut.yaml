@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - override /solver: deep_bsde
+  - override /network: merged_shortcut
