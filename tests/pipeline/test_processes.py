@@ -4,6 +4,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import torch
 
 from deepkac.core.noise import Noise
 
@@ -63,3 +64,17 @@ def test_an_error_in_another_rank_is_the_runs_error(deepkac):
     ran = deepkac.toy("trainer=cpu_ddp", "fails=true", status=1)
     assert ran.err.endswith("Error: Rank 1 failed: The toy diverged.\n")
     assert [run.info.status for run in deepkac.runs()] == ["FAILED"]
+
+
+def test_two_ranks_fit_and_solve_as_one_process_does(deepkac):
+    for trainer in ("cpu", "cpu_ddp"):
+        deepkac.toy("task._target_=everything.Everything", f"trainer={trainer}", f"hydra.run.dir={trainer}")
+    one, two = deepkac.read("cpu"), deepkac.read("cpu_ddp")
+    assert two["fit"] == pytest.approx(one["fit"], abs=1e-6)  # the order of the sums differs
+    for solver in ("fixed_point", "random_time", "deep_bsde", "backward"):
+        assert all(run["ranks_agree"] and run["half_widths_off"] < 2.5 for run in two[solver]), solver
+
+    alone, together = (torch.tensor([run["log_error"] for run in runs["fixed_point"]]) for runs in (one, two))
+    assert not torch.equal(alone, together)
+    stderr = ((alone.var() + together.var()) / len(alone)).sqrt()
+    assert together.mean() - alone.mean() < min(5 * stderr, 1.0)

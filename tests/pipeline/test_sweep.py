@@ -44,7 +44,7 @@ def test_a_failed_job_is_recorded_and_does_not_cost_the_others(deepkac):
         (["seed=0,1", "stpes=3"], "Could not override 'stpes'"),
         (["seed=0,one"], "seed must be a whole number"),
         (["trainer=cpu,cpus"], "Could not find 'trainer/cpus'"),
-        (["seed=0,1", "+trainer.treads=2"], "Unknown option"),
+        (["seed=0,1", "+trainer.treads=2"], "Wrong options"),
         (["trainer=cpu,gpu", "trainer.devices=200"], "needs 200 GPU"),
     ],
 )

@@ -70,7 +70,8 @@ class Monitor(pl.Callback):
         trained = {f"train/{name}": float(value) for name, value in outputs.items()}
         row |= trained
         # The start-up's share is spread over the steps, so that it does not all go on the first few.
-        if (self.spent or 0.0) <= SHARE_OF_TIME * (row["seconds"] + self.start_up * done / self.steps):
+        allowance = SHARE_OF_TIME * (row["seconds"] + self.start_up * done / self.steps)
+        if (self.spent or 0.0) <= allowance or done == self.steps:
             observed = self.task.observe(module)
             row |= observed
             if self.bar is not None:

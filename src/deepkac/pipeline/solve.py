@@ -17,6 +17,7 @@ from deepkac.pipeline.task import History, Outcome, Task, aligned, build
 
 BASELINES = {"multilevel_picard": "multilevel Picard"}
 BASELINE_SEED = 2**31  # the same for all the runs of a sweep, and unlike their own
+CURVE_POINTS = 512
 MAIN_ERRORS = {"value": "the value", "raw_value": "the raw value", "u": "u", "z": "z"}
 
 
@@ -37,17 +38,17 @@ class SolveTask(Task):
             choose("reference", self.baseline, BASELINES)
             check(self.pde, solver=self.baseline)
         check(self.pde, **self.options)
-        self.scorer = Scorer(self.pde)
+        self._score_against(None)
 
     def compute(self, runtime: Runtime) -> Solution:
         if self.baseline is not None:
             with runtime.clock.paused():
                 baseline = solve(self.pde, solver=self.baseline, seed=BASELINE_SEED, device=runtime.device)
-            self.scorer = Scorer(self.pde, value=baseline.value)
+            self._score_against(baseline.value)
         return solve(self.pde, seed=self.seed, runtime=runtime, **self.options)
 
     def observe(self, module: Any) -> dict[str, float]:
-        return {f"error/{name}": error for name, error in self.scorer.errors(module.answer()).items()}
+        return {f"error/{name}": error for name, error in self.curve_scorer.errors(module.answer()).items()}
 
     def report(self, result: Solution, folder: Path, history: History) -> Outcome:
         result.save(folder / "solution.pt")
@@ -79,6 +80,10 @@ class SolveTask(Task):
             summary=self._summary(result, truth, main),
             objective=next(name for name in ("error/u", "error/value", "half_width") if name in metrics),
         )
+
+    def _score_against(self, value: Estimate | None) -> None:
+        self.scorer = Scorer(self.pde, value=value)
+        self.curve_scorer = Scorer(self.pde, value=value, points=CURVE_POINTS)
 
     def _summary(self, solution: Solution, truth: Estimate | None, errors: dict[str, float]) -> str:
         low, high = solution.value.interval

@@ -12,7 +12,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from deepkac.core.errors import DeepkacError, InputError, choose
+from deepkac.core.errors import DeepkacError, InputError
 
 if TYPE_CHECKING:
     from deepkac.core.training import Runtime
@@ -74,15 +74,13 @@ def build(node: DictConfig | None, **given: Any) -> Any:
         ) from error
     if is_partial:
         return target
-    signature = inspect.signature(target.func)
     try:
-        signature.bind(*target.args, **target.keywords, **given)
+        return target(**given)
     except TypeError as error:
-        options = dict.fromkeys(signature.parameters)
-        for key in [*target.keywords, *given]:
-            choose(f"option of {name}:", key, options)
-        raise InputError(f"{name} is {error}. Add it to the config.") from error
-    return target(**given)
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise  # from inside the target, where its traceback is the best explanation
+        keywords = ", ".join(inspect.signature(target.func).parameters)
+        raise InputError(f"Wrong options for {name}: {error}. Its options are: {keywords}.") from error
 
 
 def plain(node: DictConfig) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class ToyTask(Task):
         return float(module.total) / module.steps, runtime.clock.now() - start
 
     def observe(self, module):
+        time.sleep(self.cfg.observing)
         return {"error/mean": abs(float(module.total)) / module.steps}
 
     def report(self, result, folder, history):

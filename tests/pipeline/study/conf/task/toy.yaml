@@ -5,3 +5,4 @@ task:
 steps: 10
 fails: false
 together: 1  # how many jobs wait for each other
+observing: 0  # seconds

@@ -1,0 +1,76 @@
+"""Times the command line around the mathematics: start-up, tracking, a sweep's overhead and its report."""
+
+import csv
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+TINY = ["pde.dim=3", "effort=quick", "solver.steps=2"]
+JOBS = 10
+
+
+def seconds(folder: str, *words: str, status: int = 0) -> float:
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *words], cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode != status:
+        sys.exit(done.stdout + done.stderr)
+    return time.perf_counter() - start
+
+
+def deepkac(folder: str, *words: str, status: int = 0) -> float:
+    return seconds(folder, "-m", "deepkac", *words, status=status)
+
+
+def first_step(folder: str) -> float:
+    """From the command to the end of the first step of the main job, which is then stopped."""
+    start = time.perf_counter()
+    words = [sys.executable, "-m", "deepkac", "pde=hjb", "solver=fixed_point"]
+    with subprocess.Popen(words, cwd=folder, stderr=subprocess.PIPE) as process:
+        assert process.stderr is not None
+        said = b""
+        while b"training" not in said:
+            if not (more := process.stderr.read(1)):
+                sys.exit(said.decode())
+            said += more
+        elapsed = time.perf_counter() - start
+        process.terminate()
+        process.communicate()
+    return elapsed
+
+
+def sweep(folder: str) -> dict[str, float]:
+    """The overhead is the time from one job's first step to the next one's, less the solve's own seconds."""
+    deepkac(folder, "-m", *TINY, f"seed=range({JOBS + 2})", "hydra.sweep.dir=sweep")
+    jobs = [Path(folder, "sweep", str(number)) for number in range(1, JOBS + 2)]  # job 0 warms caches
+    first, last = (
+        next(csv.DictReader((job / "history.csv").read_text().splitlines())) for job in jobs[::JOBS]
+    )
+    solving = sum(json.loads((job / "result.json").read_text())["seconds"] for job in jobs[:-1])
+    return {
+        "a sweep's overhead per job": (float(last["time"]) - float(first["time"]) - solving) / JOBS,
+        f"deepkac report, {JOBS + 2} jobs": deepkac(folder, "report", "sweep"),
+    }
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        times = {
+            "import deepkac": min(seconds(folder, "-c", "import deepkac") for _ in range(3)),
+            "import deepkac; deepkac.solve": seconds(folder, "-c", "import deepkac; deepkac.solve"),
+            "deepkac --help": min(deepkac(folder, "--help") for _ in range(3)),
+            "a mistyped key": min(deepkac(folder, "pde.dmi=3", status=1) for _ in range(3)),
+            "a mistyped key in a sweep": deepkac(folder, "-m", "seed=0,1", "pde.dmi=3", status=1),
+            "first step, new store": first_step(folder),
+            "first step, existing store": first_step(folder),
+            "a bad value": deepkac(folder, "pde.dim=-3", status=1),
+            **sweep(folder),
+        }
+    for name, value in times.items():
+        print(f"{name:32}{value:6.2f} s")
+
+
+if __name__ == "__main__":
+    main()

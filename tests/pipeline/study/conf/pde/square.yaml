@@ -1,0 +1,2 @@
+_target_: mine.discounted_square
+dim: 3
