@@ -34,7 +34,7 @@ class Coordinates(nn.Module):
         if (spread - typical).abs().max() < 4 * typical / points.shape[1] ** 0.5:
             spread = typical.expand_as(spread)
         size = points.abs().amax((0, 1))
-        is_fixed = spread <= 10 * torch.finfo(size.dtype).eps * size
+        is_fixed = points.std(1).amax(0) <= 10 * torch.finfo(size.dtype).eps * size
         self.spread = torch.where(is_fixed, size + (size == 0), spread)
 
     def forward(self, t: Tensor, x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
+from deepkac.pde.calculus import gradients
 from deepkac.pde.contract import call_checked, per_coordinate
 from deepkac.pde.problem import PDE, Box
 
@@ -27,6 +28,16 @@ class Equation:
         if self._gradient_driver is not None:
             return self._gradient_driver(t, x, y, self.process.sigma(t, x).gradient_from(z)).to(x.dtype)
         return torch.zeros_like(y) if self._driver is None else self._driver(t, x, y, z).to(x.dtype)
+
+    def linearised(
+        self, t: Tensor, x: Tensor, y: Tensor, z: Tensor, strength: float = 1.0
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """strength·f, which keeps any graph that x and z have, with its derivatives in y and in z."""
+        with torch.enable_grad():
+            y, z = y.detach().requires_grad_(), z if z.requires_grad else z.detach().requires_grad_()
+            f = strength * self.f(t, x, y, z)
+        growth, tilt = gradients(f, [y, z], keep_graph=True)
+        return f, growth, tilt
 
     def z(self, t: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
         return self.process.sigma(t, x).transposed_times(gradient)

@@ -75,9 +75,10 @@ class Grid:
         """The same Brownian paths with every other step and node."""
         return Grid(self.times[::2], self.dw[::2] + self.dw[1::2], 2 * self.weights[::2])
 
-    def cross(self, equation: Equation, node: int, x: Tensor, tilt: Tensor) -> Tensor:
+    def cross(self, equation: Equation, node: int, x: Tensor, tilt: Tensor | None = None) -> Tensor:
         """X at the next node, with the extra drift σ·tilt."""
         for step in range(node * self.stride, (node + 1) * self.stride):
             t, h = self.times[step], self.times[step + 1] - self.times[step]
-            x = equation.process.step(t, x, h, torch.addcmul(self.dw[step], tilt, h[:, None]))
+            dw = self.dw[step] if tilt is None else torch.addcmul(self.dw[step], tilt, h[:, None])
+            x = equation.process.step(t, x, h, dw)
         return x

@@ -1,4 +1,4 @@
-"""A first look at an equation: its scales, how smooth it is, and how short a step its process needs."""
+"""A first look at an equation: its scales, how smooth and how non-linear it is, and the step that it needs."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from torch import Tensor
 from deepkac.core.errors import NumericalError
 from deepkac.core.noise import Noise
 from deepkac.pde.calculus import value_and_gradient
+from deepkac.pde.contract import require_finite
+from deepkac.pde.difficulty import Difficulty
 from deepkac.pde.equation import Equation
 from deepkac.pde.paths import advance, increments, simulate
 from deepkac.pde.smoothness import Smoothness, smoothness
@@ -17,7 +19,16 @@ _MAX_PROCESS_STEPS = 2048
 
 
 @dataclass(frozen=True)
-class Pilot:
+class Traits:
+    """What the error bar needs to know, and so what a solution keeps of the pilot."""
+
+    process_steps: int  # over [0, T], for paths of about the right law; 1 if the process is exact
+    rare_payoff: float  # the size of g beyond the paths, if it is constant on nearly all of them; otherwise 0
+    steered: bool  # whether ∂f/∂z changes quickly along a path
+
+
+@dataclass(frozen=True)
+class Pilot(Traits):
     """Paths x (N + 1, B, d) at times t (N + 1, B), with g, ∇g and f(t, x, g, σᵀ∇g) at every point."""
 
     t: Tensor
@@ -27,13 +38,19 @@ class Pilot:
     f: Tensor
     terminal_smoothness: Smoothness
     driver_jumps: bool
-    process_steps: int  # over [0, T], for paths of about the right law; 1 if the process is exact
+    difficulty: Difficulty
 
     @property
     def u_scale(self) -> float:
         """How much u varies over the paths, roughly."""
         driven = self.t[-1, 0] * self.f.abs().flatten().quantile(0.75)
-        return float(torch.hypot(self.g.std(), driven) or self.g.abs().max() or self.f.abs().max() or 1.0)
+        varying = float(torch.hypot(self.g.double().std(), driven.double())) or self.rare_payoff / 100
+        return varying or float(self.g.abs().max() or self.t[-1, 0] * self.f.abs().max() or 1.0)
+
+    @property
+    def labels_by_ratio(self) -> bool:
+        """Whether a jump in g or f rules out derivatives along paths, and calls for likelihood ratios."""
+        return self.driver_jumps or self.terminal_smoothness == Smoothness.JUMPS
 
     @property
     def wild_start(self) -> bool:
@@ -42,55 +59,78 @@ class Pilot:
         return bool(moves[0] > 5 * moves[-1])
 
 
+@torch.no_grad()
 def run_pilot(equation: Equation, seed: int) -> Pilot:
-    """Also the first call of the user's g and f, so that their mistakes are reported before training."""
+    check_functions(equation)
     noise = equation.noise(seed, "pilot")
     process_steps = 1 if equation.process.exact else _steps_needed(equation, noise)
-    count = max(64, min(1024, 100_000 // equation.dim))
+    count = max(64, min(1024, 60_000 // equation.dim))
     t = torch.linspace(0, equation.horizon, _DATES + 1).to(equation.x0)[:, None].repeat(1, count)
     states = [equation.starts(count, noise)]
     for begin, end in zip(t, t[1:], strict=False):
         states.append(advance(equation, states[-1], begin, end, max(1, process_steps // _DATES), noise))
     x = torch.stack(states)
     flat_t, flat_x = t.flatten(), x.flatten(0, 1)
-    g, g_gradient = _first_call(equation, flat_t, flat_x)
+    require_finite("The process", flat_x, {"t": flat_t})
+    g, g_gradient = _checked_call(equation, flat_t, flat_x)
     arguments = (flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient))
 
-    # Segments join a point to the next on its path; the last few dates hold most of what paths reach.
-    first, second = slice(-3 * count, -count), slice(-2 * count, None)
+    g_at_end = g[-count:]
+    is_rare = (g_at_end != g_at_end.median()).sum() < 10
+    # g is probed beyond the paths too: a kink that no pilot path met would otherwise be missed for good.
+    beyond = _stretched(x[-1], 4.0 if is_rare else 1.6)
+    near, far = torch.cat([x[1], x[-2], x[-1]]), torch.cat([x[2], x[-1], beyond])
+    g_beyond = (equation.g(beyond) - g_at_end.median()).nan_to_num(0.0, 0.0, 0.0)
+    late = [(part[-2 * count : -count], part[-count:]) for part in arguments[1:]]
 
-    def between(values: Tensor, s: Tensor) -> Tensor:
-        return torch.lerp(values[first], values[second], s.reshape(-1, *[1] * (values.ndim - 1)))
+    def f_along(s: Tensor) -> Tensor:
+        return equation.f(t[-2], *(_between(*ends, s) for ends in late))
 
-    ends = torch.ones_like(g[first])
-    at_second_time = flat_t[second]
+    f = equation.f(*arguments)
+    spread = float(torch.hypot(g_at_end.std(), equation.horizon * f[-count:].std()))
+    difficulty = Difficulty.of(equation, [part[-2 * count :] for part in arguments], spread, noise)
     return Pilot(
+        steered=difficulty.steering > 0.2,
+        difficulty=difficulty,
+        process_steps=process_steps,
+        rare_payoff=float(g_beyond.abs().max() * is_rare),
         t=t,
         x=x,
         g=g.view_as(t),
         g_gradient=g_gradient.view_as(x),
-        f=equation.f(*arguments).detach().view_as(t),
-        terminal_smoothness=smoothness(lambda s: equation.g(between(flat_x, s)), ends),
-        driver_jumps=Smoothness.JUMPS
-        == smoothness(lambda s: equation.f(at_second_time, *(between(a, s) for a in arguments[1:])), ends),
-        process_steps=process_steps,
+        f=f.view_as(t),
+        terminal_smoothness=smoothness(
+            lambda s: equation.g(_between(near, far, s)), near.new_ones(len(near))
+        ),
+        driver_jumps=smoothness(f_along, x.new_ones(count)) == Smoothness.JUMPS,
     )
 
 
 def check_functions(equation: Equation) -> None:
-    """Call g and f on a few points just off the start, which is far quicker than a pilot."""
+    """Call g and f on a few points just off the start, so that a mistake in them is reported at once."""
     noise = equation.noise(0, "check")
-    count = 8 + (equation.dim == 8 or equation.noise_dim == 8) * 3
+    count = min({8, 9, 10} - {equation.dim, equation.noise_dim})  # so that no two axes can be confused
     t = equation.x0.new_full((count,), equation.horizon / _MAX_PROCESS_STEPS)
-    _first_call(equation, t, advance(equation, equation.starts(count, noise), 0 * t, t, 1, noise))
+    _checked_call(equation, t, advance(equation, equation.starts(count, noise), 0 * t, t, 1, noise))
 
 
-def _first_call(equation: Equation, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+def _checked_call(equation: Equation, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     """g and ∇g, once g and f are known to keep their contract at these points."""
     equation.check_g(x)
     g, g_gradient = value_and_gradient(equation.g, x)
     equation.check_f(t, x, g, g_gradient)
     return g, g_gradient
+
+
+def _between(first: Tensor, second: Tensor, s: Tensor) -> Tensor:
+    return torch.lerp(first, second, s if first.ndim == 1 else s[:, None])
+
+
+def _stretched(x: Tensor, factor: float) -> Tensor:
+    """The cloud x (B, d), widened about its centre. A coordinate that is always positive stays so."""
+    logs = x.abs().log()
+    in_logs = torch.lerp(logs.median(0).values, logs, factor).exp().minimum(factor * x.amax(0))
+    return torch.where((x > 0).all(0), in_logs, torch.lerp(x.mean(0), x, factor))
 
 
 def _steps_needed(equation: Equation, noise: Noise) -> int:
@@ -103,7 +143,7 @@ def _steps_needed(equation: Equation, noise: Noise) -> int:
         fine = simulate(equation, start, times, dw)[::2].flatten(0, 1)
         coarse = simulate(equation, start, times[::2], dw[::2] + dw[1::2]).flatten(0, 1)
         gap = (fine - coarse).square().mean(0).sqrt()
-        if gap.isfinite().all() and (gap <= 0.1 * fine.std(0) + 1e-6 * fine.abs().amax(0)).all():
+        if gap.isfinite().all() and (gap <= 0.15 * fine.std(0) + 1e-6 * fine.abs().amax(0)).all():
             return steps
         steps *= 2
     cause = "has not settled" if gap.isfinite().all() else "leaves the finite numbers"

@@ -17,7 +17,6 @@ from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks
 from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.calculus import dot, gradients, unit
-from deepkac.pde.equation import Equation
 from deepkac.pde.loading import Loading
 from deepkac.pde.paths import Grid
 
@@ -31,6 +30,7 @@ class Node:
     y: Tensor
     gradient: Tensor
     z: Tensor
+    f: Tensor
     growth: Tensor  # ∂f/∂y
     tilt: Tensor  # ∂f/∂z
     residual: Tensor
@@ -58,18 +58,29 @@ def walk(
     signs: Tensor,
     delta: float,
     *,
+    steered: bool,
     strength: float = 1.0,
     with_gradients: bool = False,
 ) -> Walk:
-    """Follow the tilted paths from `start`. `strength` multiplies f; `signs` is (nodes, B, m + 1)."""
+    """Follow the tilted paths from `start`. `strength` multiplies f; `signs` is (nodes, B, m + 1).
+
+    If `steered`, the tilt changes quickly along a path, and a step uses Heun's mean of it at both ends.
+    Frozen at the start, it would lead the paths to other places than those that decide u.
+    """
     equation, x = answer.equation, start
     times = grid.times[:: grid.stride]
     nodes, departures, arrivals = [], [], []
     for index, (t, h) in enumerate(zip(times, times.diff(dim=0), strict=False)):
         nodes.append(examine(answer, t, x, signs[index], delta, strength, with_gradients))
+        tilt = limited(nodes[-1].tilt, h)
+        if steered:
+            ahead = times[index + 1], grid.cross(equation, index, x, tilt)
+            y, gradient = answer.evaluate(*ahead)
+            tilt_ahead = equation.linearised(*ahead, y, equation.z(*ahead, gradient), strength)[2]
+            tilt = torch.lerp(tilt, limited(tilt_ahead, h), 0.5)
         with torch.set_grad_enabled(with_gradients):
             departures.append(x.detach().requires_grad_(with_gradients))
-            arrivals.append(grid.cross(equation, index, departures[-1], limited(nodes[-1].tilt, h)))
+            arrivals.append(grid.cross(equation, index, departures[-1], tilt))
         x = arrivals[-1].detach()
     gamma = discounts(torch.stack([node.growth for node in nodes]), times)
     end_u, end_gradient = answer.evaluate(times[-1], x)
@@ -94,7 +105,7 @@ def examine(
         place = x.detach().requires_grad_(with_gradient)
         sigma, mu = process.sigma(t, place), process.mu(t, place)
         z = sigma.transposed_times(gradient)
-        f, growth, tilt = linearised(equation, t, place, y, z, strength)
+        f, growth, tilt = equation.linearised(t, place, y, z, strength)
         probe = _probe(z.detach(), signs, answer.aligned)
         push = sigma.times(probe)
     # Lengths differ from path to path, so that rounding x ± push cannot be biased.
@@ -113,12 +124,14 @@ def examine(
     if with_gradient:
         carried = (torch.lerp(up, down, 0.5) - gradient).div_(h).addcmul_(growth[:, None], gradient)
         residual_gradient = carried.add_(gradients(explicit, [place])[0])
-        moved_tilt = linearised(
-            equation, t, x, y, z.detach() + _detached(sigma).transposed_times(up - down) / 2, strength
+        moved_tilt = equation.linearised(
+            t, x, y, z.detach() + _detached(sigma).transposed_times(up - down) / 2, strength
         )[2]
         feedback = dot(moved_tilt - tilt, probe) / (h.sqrt()[:, 0] * equation.noise_dim)
     residual = (time_derivative + transport + curvature / 2).detach()
-    return Node(t, x, y, gradient, z.detach(), growth, tilt, residual, residual_gradient, feedback)
+    return Node(
+        t, x, y, gradient, z.detach(), f.detach(), growth, tilt, residual, residual_gradient, feedback
+    )
 
 
 def choose_probes(answer: SmoothAnswer, t: Tensor, x: Tensor, noise: Noise) -> None:
@@ -139,22 +152,11 @@ def probe_time(answer: SmoothAnswer, share: float) -> float:
     return answer.equation.horizon * min(max(share, (100 * rounding) ** 2, 1e6 * share * rounding), 0.01)
 
 
-def linearised(
-    equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor, strength: float = 1.0
-) -> tuple[Tensor, Tensor, Tensor]:
-    """f, which keeps any graph that x and z have, with ∂f/∂y and ∂f/∂z."""
-    with torch.enable_grad():
-        y, z = y.detach().requires_grad_(), z if z.requires_grad else z.detach().requires_grad_()
-        f = strength * equation.f(t, x, y, z)
-    growth, tilt = gradients(f, [y, z], keep_graph=True)
-    return f, growth, tilt
-
-
 def discounts(growth: Tensor, times: Tensor) -> Tensor:
     """Γ at `times` (N + 1, B), from ∂f/∂y at all but the last, by the trapezoid rule."""
     mean_growth = (growth + torch.cat([growth[1:], growth[-1:]])) / 2
     exponents = (mean_growth * times.diff(dim=0)).cumsum(0)
-    return torch.cat([torch.ones_like(times[:1]), exponents.exp()])
+    return torch.cat([torch.ones_like(times[:1]), exponents.clamp(min=-60).exp()])
 
 
 def limited(tilt: Tensor, h: Tensor) -> Tensor:

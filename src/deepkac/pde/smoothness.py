@@ -20,23 +20,26 @@ class Smoothness(IntEnum):
 def smoothness(along: Callable[[Tensor], Tensor], ends: Tensor) -> Smoothness:
     """Classify `along(s)`, the function on each of B segments at s (B,) in [0, 1]; `ends` is ones (B,).
 
-    Each halving keeps the half that is further from a parabola. On a smooth function the slope then changes
+    Each halving keeps the half that is further from a parabola. On a smooth function the slope then bends
     as little as the segment is short; across a kink it still jumps, and across a jump so does the value.
     """
     low, high = _sample(along, 0 * ends), _sample(along, ends)
-    typical_slope = torch.cat([low[2], high[2]]).square().mean().sqrt()
-    rounding = 30 * torch.finfo(torch.float32).eps * torch.maximum(low[1].abs(), high[1].abs())
+    steepest = torch.maximum(low[2].abs(), high[2].abs())
+    slope = steepest + steepest.median()
+    rounding = 30 * torch.finfo(torch.float32).eps * (low[1].abs() + high[1].abs() + low[1].abs().nanmedian())
     bends = []
     for _ in range(_HALVINGS):
         middle = _sample(along, (low[0] + high[0]) / 2)
         bends.append((low[2] - 2 * middle[2] + high[2]).abs())
         keep_left = _defect(low, middle) > _defect(middle, high)
         low, high = torch.where(keep_left, low, middle), torch.where(keep_left, middle, high)
-    if (_defect(low, high) > 4 * typical_slope * (high[0] - low[0]) + rounding).any():
+    # A segment that leaves the function's domain tells nothing; its NaNs compare as false.
+    local_slope = torch.maximum(slope, torch.minimum(low[2].abs(), high[2].abs()))
+    if (_defect(low, high) > 4 * local_slope * (high[0] - low[0]) + rounding).any():
         return Smoothness.JUMPS
-    # A kink can slip out of the kept half, so any late bend counts.
-    late_bend = torch.stack(bends[-4:]).amax()
-    return Smoothness.KINKED if late_bend > 1e-2 * typical_slope + rounding.max() else Smoothness.SMOOTH
+    # Rounding can lead the search away from a small kink, so any late bend counts.
+    kinks = torch.stack(bends[-4:]).amax(0) > 5e-3 * local_slope + rounding
+    return Smoothness.KINKED if (kinks & (low[1] + high[1]).isfinite()).any() else Smoothness.SMOOTH
 
 
 def _sample(along: Callable[[Tensor], Tensor], s: Tensor) -> Tensor:

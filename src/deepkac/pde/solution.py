@@ -18,8 +18,8 @@ from deepkac.pde.contract import as_numbers
 from deepkac.pde.effort import ERROR_BAR_POINTS, batch_factor
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.interval import Survey
-from deepkac.pde.error_bar.samplers import Sampler
 from deepkac.pde.footprint import Footprint
+from deepkac.pde.pilot import Traits
 from deepkac.pde.problem import PDE
 
 _CHUNK_NUMBERS = 2**18
@@ -52,6 +52,7 @@ class Solution:
     diagnostics: dict[str, float]
     answer: Answer
     footprint: Footprint
+    traits: Traits
     recipe: dict[str, Any] | None
 
     @property
@@ -84,9 +85,8 @@ class Solution:
             raise InputError(f"estimate takes one point; got {len(times)}. Call it once for each.")
         if times[0] >= equation.horizon:
             return Estimate.around(float(equation.g(places)), 0.0)
-        sampler = Sampler.of(function, int(self.diagnostics["process_steps"]), float(times), places[0])
         try:
-            return Survey(sampler, points, seed).error_bar().value
+            return Survey(function, self.traits, float(times), places[0], points, seed).error_bar().value
         except NumericalError as error:
             if self.footprint.covers(times, places):
                 raise

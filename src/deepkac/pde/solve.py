@@ -7,17 +7,15 @@ from pkgutil import resolve_name
 import torch
 
 from deepkac.core.checks import positive_number, whole_number
-from deepkac.core.errors import choose
-from deepkac.core.estimate import Estimate
+from deepkac.core.errors import NumericalError, choose
 from deepkac.core.training import Runtime
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.effort import EFFORTS, ERROR_BAR_POINTS, batch_factor
 from deepkac.pde.equation import Equation
-from deepkac.pde.error_bar.driverless import driverless_value
-from deepkac.pde.error_bar.interval import Survey
-from deepkac.pde.error_bar.samplers import Sampler
+from deepkac.pde.error_bar.driverless import Driverless
+from deepkac.pde.error_bar.interval import ErrorBar, Survey
 from deepkac.pde.footprint import Footprint
-from deepkac.pde.pilot import check_functions, run_pilot
+from deepkac.pde.pilot import Traits, check_functions, run_pilot
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution import Solution, ToleranceError
 from deepkac.pde.solvers.base import Job, Solver
@@ -54,19 +52,20 @@ def solve(
     runtime = runtime or Runtime(device=pde.x0.device if isinstance(pde, PDE) else "cpu")
     runtime = runtime if device is None else replace(runtime, device=device)
     started = runtime.clock.now()
+    _keep_freed_memory()
     # Users' code may run under no_grad or inference mode, and every solver differentiates.
     with torch.inference_mode(False), torch.enable_grad():
         equation = Equation(pde, runtime.device)
         method.check(equation)
         seed = whole_number("seed", seed, least=0)
         job = Job(equation, run_pilot(equation, seed), effort, seed, runtime)
-        solution = _solved(copy.deepcopy(method), job, tolerance)
+        solution = _solved(method, job, tolerance)
         while tolerance is not None and solution.value.half_width > tolerance:
             higher = EFFORTS[EFFORTS.index(job.effort) + 1 :]
             if solution.value.half_width > tolerance * _GAIN_OF_AN_EFFORT ** len(higher):
                 break
             job = replace(job, effort=higher[0])
-            solution = _solved(copy.deepcopy(method), job, tolerance)
+            solution = _solved(method, job, tolerance)
     solution = replace(solution, seconds=runtime.clock.now() - started, recipe=getattr(pde, "recipe", None))
     if tolerance is not None and solution.value.half_width > tolerance:
         raise ToleranceError(
@@ -86,6 +85,11 @@ def check(
     check_functions(equation)
 
 
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it reuses smaller ones without a page fault for each."""
+    torch.empty(30 << 20, dtype=torch.uint8)
+
+
 def _method(solver: str | Solver, effort: str, tolerance: float | None) -> Solver:
     choose("effort", effort, ERROR_BAR_POINTS)
     if tolerance is not None:
@@ -96,38 +100,51 @@ def _method(solver: str | Solver, effort: str, tolerance: float | None) -> Solve
 
 
 def _solved(method: Solver, job: Job, tolerance: float | None) -> Solution:
+    try:
+        return _attempt(copy.deepcopy(method), job, tolerance)
+    except NumericalError:
+        if not method.can_be_cautious:
+            raise
+    return _attempt(copy.deepcopy(method), replace(job, cautious=True), tolerance)
+
+
+def _attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
     equation, pilot, clock = job.equation, job.pilot, job.runtime.clock
     started = clock.now()
     answer = method.run(job).eval()
-    diagnostics = {"training_seconds": clock.now() - started, "process_steps": float(pilot.process_steps)}
+    diagnostics = {"training_seconds": clock.now() - started, "attempts": 1.0 + job.cautious}
     if isinstance(answer, FunctionAnswer | PathAnswer):
-        value, parts = _corrected(answer, job, tolerance)
-        diagnostics |= parts
+        points = int(ERROR_BAR_POINTS[job.effort] * batch_factor(equation))
+        survey = Survey(answer, pilot, 0.0, equation.x0, points, job.seed)
+        bar = survey.error_bar() if tolerance is None else _narrowed(survey, points, tolerance)
+        diagnostics |= {name: float(number) for name, number in vars(bar).items() if name != "value"}
+        value, driverless = bar.value, survey.driverless
     else:
-        value = answer.estimate
+        value, driverless = (
+            answer.estimate,
+            Driverless(equation, pilot.process_steps, 0.0, equation.x0, job.seed),
+        )
     return Solution(
         value=value,
         raw_value=answer.raw_value(),
-        driverless_value=driverless_value(equation, pilot.process_steps, job.seed),
+        driverless_value=driverless.estimate,
         seconds=0.0,
         diagnostics=diagnostics,
         answer=answer,
         footprint=Footprint.of(equation, pilot),
+        traits=Traits(pilot.process_steps, pilot.rare_payoff, pilot.steered),
         recipe=None,
     )
 
 
-def _corrected(
-    answer: FunctionAnswer | PathAnswer, job: Job, tolerance: float | None
-) -> tuple[Estimate, dict[str, float]]:
-    budget = points = int(ERROR_BAR_POINTS[job.effort] * batch_factor(job.equation))
-    survey = Survey(Sampler.of(answer, job.pilot.process_steps, 0.0, job.equation.x0), points, job.seed)
-    bar = survey.error_bar()
-    while tolerance is not None and bar.value.half_width > tolerance:
-        room = tolerance - bar.linearisation - bar.time_step
-        points = int(1.2 * points * max(1.0, bar.sampling / room) ** 2) if room > 0 else 2 * points
-        if points > _MOST_EXTRA_PATHS * budget or bar.linearisation > 2 * tolerance:
+def _narrowed(survey: Survey, budget: int, tolerance: float) -> ErrorBar:
+    """More paths, for as long as they can bring the half-width down to `tolerance`."""
+    bar, points = survey.error_bar(), budget
+    while bar.value.half_width > tolerance > bar.linearisation:
+        narrowing = (bar.sampling + bar.time_step) / (tolerance - bar.linearisation)
+        points = int(1.2 * points * max(1.0, narrowing) ** 2)
+        if points > _MOST_EXTRA_PATHS * budget:
             break
         survey.extend(points)
         bar = survey.error_bar()
-    return bar.value, {name: float(number) for name, number in vars(bar).items() if name != "value"}
+    return bar

@@ -16,6 +16,7 @@ from deepkac.core.files import atomic_path
 from deepkac.pde.equation import Equation
 from deepkac.pde.footprint import Footprint
 from deepkac.pde.paths import advance
+from deepkac.pde.pilot import Traits
 from deepkac.pde.problem import PDE
 
 FORMAT, VERSION = "deepkac solution", 1
@@ -28,16 +29,16 @@ _ANSWERS = {
     "SampledValue": "solvers.multilevel_picard",
 }
 _PLAIN_FIELDS = ("raw_value", "seconds", "diagnostics", "recipe")
-_ESTIMATES = ("value", "driverless_value")
+_RECORDS = {"value": Estimate, "driverless_value": Estimate, "traits": Traits}
 
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     """Save the fields of a `Solution`."""
     answer, footprint = fields["answer"], fields["footprint"]
-    probes = _probes(answer.equation, int(fields["diagnostics"]["process_steps"]), fields["raw_value"])
+    probes = _probes(answer.equation, fields["traits"].process_steps, fields["raw_value"])
     content = {
         **{name: fields[name] for name in _PLAIN_FIELDS},
-        **{name: astuple(fields[name]) for name in _ESTIMATES},
+        **{name: astuple(fields[name]) for name in _RECORDS},
         "answer": {
             "kind": type(answer).__name__,
             "settings": answer.settings,
@@ -74,7 +75,7 @@ def read(path: str | os.PathLike[str], pde: PDE | None, device: str | torch.devi
     answer.load_state_dict(saved["state"])
     return {
         **{name: content[name] for name in _PLAIN_FIELDS},
-        **{name: Estimate(*content[name]) for name in _ESTIMATES},
+        **{name: kind(*content[name]) for name, kind in _RECORDS.items()},
         "answer": answer.to(equation.device).eval(),
         "footprint": Footprint(equation, *content["footprint"]),
     }

@@ -10,7 +10,6 @@ from deepkac.core.ranks import mean_over_ranks
 from deepkac.pde.calculus import dot, unit
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.samplers import Trail
-from deepkac.pde.residual import linearised
 
 _POINTS = 2048
 
@@ -28,13 +27,12 @@ class Remainder:
             part[:, :paths].flatten(0, 1) for part in vars(trail).values()
         )
         self.f = lambda y, z: equation.f(t, x, y, z).detach()
-        f, self.growth, self.tilt = linearised(equation, t, x, self.y, self.z)
+        f, self.growth, self.tilt = equation.linearised(t, x, self.y, self.z)
         self.base, self.weights = f.detach(), (gamma * weights).double() / paths
         self.exposure = float(mean_over_ranks(self.weights @ gamma.double()))
+        self.tilt_energy = float(mean_over_ranks(weights @ dot(self.tilt, self.tilt))) / paths
         random = unit(noise.normal(*self.z.shape))
-        bend = linearised(equation, t, x, self.y, self.z + 0.1 * self.z.norm(dim=-1, keepdim=True) * random)[
-            2
-        ]
+        bend = equation.linearised(t, x, self.y, self.z + 0.1 * self.z.norm(dim=-1, keepdim=True) * random)[2]
         self.directions = [random, unit(self.z), unit(self.tilt), unit(bend - self.tilt)]
 
     def likely(self, variance: float) -> float:

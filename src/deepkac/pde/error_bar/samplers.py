@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,14 +11,15 @@ from deepkac.core.noise import Noise
 from deepkac.pde.answer import FunctionAnswer, PathAnswer, SmoothAnswer
 from deepkac.pde.calculus import dot
 from deepkac.pde.paths import Grid
-from deepkac.pde.residual import discounts, examine, limited, linearised, probe_time, walk
+from deepkac.pde.pilot import Traits
+from deepkac.pde.residual import Walk, discounts, examine, limited, probe_time, walk
 
 _PROBE_SHARE = 2e-6
 
 
 @dataclass(frozen=True)
 class Trail:
-    """Where f was linearised, (nodes, B, ·), with Γ and the quadrature `weights` there."""
+    """Where f was (nodes, B, ·), with Γ and the quadrature `weights` there."""
 
     t: Tensor
     x: Tensor
@@ -37,23 +39,30 @@ class Checks:
     quadrature_squares: Tensor
 
 
+class Draw(NamedTuple):
+    """Estimates of u (B,) and, where they can be had, twins on the same paths whose mean is E g(X_T)."""
+
+    values: Tensor
+    twins: Tensor | None
+    checks: Checks | None
+
+
 class Sampler(ABC):
     """Draws estimates of u(t, x), for one number t and one point x (d,)."""
 
     first_nodes: int
+    nodes_a_point = 1  # of the budget
 
-    def __init__(self, answer: FunctionAnswer | PathAnswer, process_steps: int, t: float, x: Tensor) -> None:
-        self.equation, self.process_steps, self.t, self.x = answer.equation, process_steps, t, x
+    def __init__(self, answer: FunctionAnswer | PathAnswer, traits: Traits, t: float, x: Tensor) -> None:
+        self.equation, self.traits, self.t, self.x = answer.equation, traits, t, x
         self.answer = answer
 
     @staticmethod
-    def of(answer: FunctionAnswer | PathAnswer, process_steps: int, t: float, x: Tensor) -> "Sampler":
-        return (_Residuals if isinstance(answer, SmoothAnswer) else _Increments)(answer, process_steps, t, x)
+    def of(answer: FunctionAnswer | PathAnswer, traits: Traits, t: float, x: Tensor) -> "Sampler":
+        return (_Residuals if isinstance(answer, SmoothAnswer) else _Increments)(answer, traits, t, x)
 
     @abstractmethod
-    def draw(
-        self, paths: int, nodes: int, noise: Noise, *, checked: bool
-    ) -> tuple[Tensor, Checks | None]: ...
+    def draw(self, paths: int, nodes: int, noise: Noise, *, checked: bool) -> Draw: ...
 
     def own_value(self) -> float:
         """The answer's uncorrected u(t, x)."""
@@ -63,7 +72,8 @@ class Sampler(ABC):
 
     def _process_steps(self, nodes: int) -> int:
         """Twice what the process needs, for the coarse paths' sake, and more as the nodes are doubled."""
-        return 1 if self.process_steps == 1 else max(2, self.process_steps * nodes // self.first_nodes)
+        steps = self.traits.process_steps
+        return 1 if steps == 1 else max(2, steps * nodes // self.first_nodes)
 
 
 class _Residuals(Sampler):
@@ -72,18 +82,19 @@ class _Residuals(Sampler):
     first_nodes = 16
     answer: SmoothAnswer
 
-    def draw(self, paths: int, nodes: int, noise: Noise, *, checked: bool) -> tuple[Tensor, Checks | None]:
+    def draw(self, paths: int, nodes: int, noise: Noise, *, checked: bool) -> Draw:
         grid = Grid.draw(
             self.equation, self.x.new_full((paths,), self.t), nodes, self._process_steps(nodes), noise
         )
         signs = noise.normal(nodes, paths, self.equation.noise_dim + 1).sign_()
         delta = probe_time(self.answer, _PROBE_SHARE)
-        start = self.x.expand(paths, -1)
-        fine = walk(self.answer, start, grid, signs, delta)
+        start, steered = self.x.expand(paths, -1), self.traits.steered
+        fine = walk(self.answer, start, grid, signs, delta, steered=steered)
         values = fine.nodes[0].y.double() + fine.terms.sum(0, dtype=torch.float64)
+        twins = _twins(fine, grid) if self.equation.process.exact and not steered else None
         if not checked:
-            return values, None
-        coarse = walk(self.answer, start, grid.coarsened(), signs[::2], 2 * delta)
+            return Draw(values, twins, None)
+        coarse = walk(self.answer, start, grid.coarsened(), signs[::2], 2 * delta, steered=steered)
         trail = Trail(*map(fine.stacked, ("t", "x", "y", "z")), fine.discounts[:-1], grid.weights)
         other_signs = noise.normal(*signs.shape).sign_()
         again = [
@@ -96,26 +107,44 @@ class _Residuals(Sampler):
         thinned = (2 * fine.terms[:-1:2].sum(0) + fine.terms[-1]).double()
         # Quadrature on half the nodes has at least four times the variance.
         quadrature_squares = ((fine.terms.sum(0) - thinned).square() - probe_squares) / 3
-        return values, Checks(trail, thinned - coarse.terms.sum(0), probe_squares, quadrature_squares)
+        return Draw(
+            values, twins, Checks(trail, thinned - coarse.terms.sum(0), probe_squares, quadrature_squares)
+        )
+
+
+def _twins(trip: Walk, grid: Grid) -> Tensor:
+    """The same sum with f = 0, reweighted to undo the tilt. The process is exact, so a node is a step."""
+    h = grid.times.diff(dim=0)
+    tilts = torch.stack([limited(node.tilt, step) for node, step in zip(trip.nodes, h, strict=True)])
+    untilt = (-dot(tilts, torch.addcmul(grid.dw, tilts, h[..., None], value=0.5))).cumsum(0).exp()
+    linear_parts = (trip.stacked("residual") - trip.stacked("f")) * grid.weights
+    terms = torch.cat(
+        [linear_parts[1:], trip.terms[-1:] / trip.discounts[-1:]]
+    )  # the first node has no weight
+    return trip.nodes[0].y.double() + (untilt * terms).sum(0, dtype=torch.float64)
 
 
 class _Increments(Sampler):
     """Sums Γ·(Δy + f·h − z·ΔW) over equal steps, which needs neither smoothness nor z to be y's gradient."""
 
-    def __init__(self, answer: FunctionAnswer | PathAnswer, process_steps: int, t: float, x: Tensor) -> None:
-        super().__init__(answer, process_steps, t, x)
+    nodes_a_point = 6  # each is cheaper than a residual, and noisier
+
+    def __init__(self, answer: FunctionAnswer | PathAnswer, traits: Traits, t: float, x: Tensor) -> None:
+        super().__init__(answer, traits, t, x)
         dates = len(answer.dates) - 1 if isinstance(answer, PathAnswer) else 16
         self.first_nodes = 2 * dates * -(-8 // dates)
 
-    def draw(self, paths: int, nodes: int, noise: Noise, *, checked: bool) -> tuple[Tensor, Checks | None]:
+    def draw(self, paths: int, nodes: int, noise: Noise, *, checked: bool) -> Draw:
         grid = Grid.even(
             self.equation, self.x.new_full((paths,), self.t), nodes, self._process_steps(nodes), noise
         )
         values, trail = self._sum(grid)
         if not checked:
-            return values, None
+            return Draw(values, None, None)
         step_effects = values - self._sum(grid.coarsened())[0]
-        return values, Checks(trail, step_effects, torch.zeros_like(values), step_effects.square())
+        return Draw(
+            values, None, Checks(trail, step_effects, torch.zeros_like(values), step_effects.square())
+        )
 
     def _sum(self, grid: Grid) -> tuple[Tensor, Trail]:
         answer, equation, times = self.answer, self.equation, grid.times[:: grid.stride]
@@ -128,7 +157,7 @@ class _Increments(Sampler):
                 z = equation.z(t, x, gradient)
             elif node % (per_date := nodes // (len(answer.dates) - 1)) == 0:
                 z, memory = answer.control(node // per_date, x, y, memory)
-            f, growth, tilt = linearised(equation, t, x, y, z)
+            f, growth, tilt = equation.linearised(t, x, y, z)
             rows.append((t, x, y, z, growth))
             tilt = limited(tilt, h)
             dw = grid.dw[node * grid.stride : (node + 1) * grid.stride].sum(0) + tilt * h[:, None]

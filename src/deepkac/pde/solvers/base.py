@@ -17,10 +17,13 @@ class Job:
     effort: str
     seed: int
     runtime: Runtime
+    cautious: bool = False  # the first attempt failed
 
 
 class Solver:
     """A method and its settings. `solve` runs a copy, so one instance can serve many equations."""
+
+    can_be_cautious = False  # whether a `cautious` job is worth a second attempt
 
     def check(self, equation: Equation) -> None:
         """Raise an InputError if the method cannot work on this equation."""

@@ -40,8 +40,10 @@ class LabelFitting(DescentSolver):
             # Each error is divided by its own recent size, so that neither drowns the other.
             seen = losses.detach() + 1e-14
             sizes = seen if sizes is None else torch.lerp(sizes, seen, 0.3)
+            # An error in u alone, which no gradient shows, must not be outweighed by a gradient that fits.
+            shares = torch.stack([1 / sizes[0], self.gradient_weight / sizes.sum()])
             self.descend(
-                losses @ (sizes.new_tensor([1.0, self.gradient_weight]) / sizes),
+                losses @ shares,
                 step * self.fits + fit,
                 self.steps * self.fits,
                 seen.sum(),

@@ -36,57 +36,67 @@ def labels_along_paths(
     grid = Grid.draw(equation, begin, nodes, pilot.process_steps, noise)
     signs = noise.normal(nodes, paths, equation.noise_dim + 1).sign_()
     delta = probe_time(answer, E("DELTA", 3e-5))
-    by_ratio = pilot.driver_jumps or E("LRALL", 0)
-    trip = walk(answer, start, grid, signs, delta, strength=strength, with_gradients=not by_ratio)
-
-    terms = trip.terms
-    tails = terms.flip(0).cumsum(0).flip(0)
-    value_corrections = (tails - terms / 2)[:-1] / trip.discounts[:-1]
-
-    t, x, u, gradient = (
-        torch.cat([getattr(node, name) for node in trip.nodes]) for name in ("t", "x", "y", "gradient")
+    trip = walk(
+        answer,
+        start,
+        grid,
+        signs,
+        delta,
+        steered=pilot.steered,
+        strength=strength,
+        with_gradients=not pilot.labels_by_ratio,
     )
-    terminal_jumps = pilot.terminal_smoothness == Smoothness.JUMPS
-    slopes = torch.zeros_like(gradient)
-    if not by_ratio:
-        at_end = value_and_gradient(equation.g, trip.arrivals[-1])[1] - trip.end_gradient
-        slopes = _pathwise(trip, grid, at_end * (not terminal_jumps))
-    if by_ratio or terminal_jumps:
-        z_corrections = _likelihood_ratio(terms, grid, 0 if by_ratio else nodes, horizon)
-        z_corrections /= trip.discounts[:-1, :, None]
-        slopes += equation.process.sigma(t, x).gradient_from(z_corrections.flatten(0, 1))
-    sizes = (slopes * answer.coordinates.stretch(x)).norm(dim=-1).view(nodes, -1)
-    gradient.addcmul_(
-        slopes, (E("CLIP", 10.0) * sizes.mean(1, keepdim=True) / sizes).clamp(max=1).view(-1, 1)
-    )
+
+    # Half of a node's own weight lies ahead of it, less where a large discount cuts that stretch short.
+    own_weights = grid.weights / 2 / (1 + (-trip.stacked("growth") * grid.weights / 2).clamp(min=0))
+    later_terms = trip.terms[1:].flip(0).cumsum(0).flip(0) / trip.discounts[:-1]
+    u = trip.stacked("y") + own_weights * trip.stacked("residual") + later_terms
+    t, x, gradient = (trip.stacked(name).flatten(0, 1) for name in ("t", "x", "gradient"))
+    if pilot.labels_by_ratio:
+        z_corrections = _likelihood_ratio(trip.terms, grid, horizon) / trip.discounts[:-1, :, None]
+        gradient += equation.process.sigma(t, x).gradient_from(z_corrections.flatten(0, 1))
+    else:
+        mismatch = value_and_gradient(equation.g, trip.arrivals[-1])[1] - trip.end_gradient
+        gradient += _pathwise(trip, grid, own_weights, mismatch)
+
     weight = (grid.weights * (nodes / horizon) + E("W0", 0.3)).flatten()
-    if pilot.terminal_smoothness:
-        weight = weight * (1.001 - t / horizon) ** E("WP", 0.5)
-    return Labels(t, x, u + value_corrections.flatten(), gradient, weight)
+    if pilot.terminal_smoothness != Smoothness.SMOOTH:  # z grows towards T, and so does the labels' noise
+        weight *= (1.001 - t / horizon) ** E("WP", 0.5)
+    return _finite(Labels(t, x, u.flatten(), gradient, weight))
 
 
-def _pathwise(trip: Walk, grid: Grid, at_end: Tensor) -> Tensor:
+def _finite(labels: Labels) -> Labels:
+    """A path can leave f's domain while the network is still poor; its points get no weight."""
+    is_finite = (labels.u + labels.gradient.sum(-1)).isfinite()
+    rows = torch.where(
+        is_finite, torch.arange(len(is_finite), device=is_finite.device), is_finite.byte().argmax()
+    )
+    t, x, u, gradient, weight = (column.index_select(0, rows) for column in vars(labels).values())
+    return Labels(t, x, u, gradient, weight * is_finite)
+
+
+def _pathwise(trip: Walk, grid: Grid, own_weights: Tensor, at_end: Tensor) -> Tensor:
     """The gradient of the correction, carried back along each path: (nodes·B, d)."""
+    # Without the tilt's own feedback, a strong f makes each correction overshoot.
+    feedback = (trip.stacked("feedback") * grid.times[:: grid.stride].diff(dim=0)).clamp(-3, 0.3)
+    ratios = (trip.discounts[1:] / trip.discounts[:-1] * feedback.exp())[..., None]
     carried, corrections = at_end, []
-    ratios = trip.discounts[1:] / trip.discounts[:-1]
-    lengths = grid.times[:: grid.stride].diff(dim=0)
-    ratios = ratios * (trip.stacked("feedback") * lengths * E("FB", 1.0)).clamp(-3, 0.3).exp()
     for index in reversed(range(len(trip.nodes))):
-        source, half_weight = trip.nodes[index].residual_gradient, grid.weights[index, :, None] / 2
+        source = trip.nodes[index].residual_gradient
         assert source is not None
         (carried,) = torch.autograd.grad(
-            trip.arrivals[index], trip.departures[index], carried * ratios[index, :, None]
+            trip.arrivals[index], trip.departures[index], carried * ratios[index]
         )
-        corrections.append(torch.addcmul(carried, source, half_weight))
-        carried = torch.addcmul(corrections[-1], source, half_weight)
+        corrections.append(torch.addcmul(carried, source, own_weights[index, :, None]))
+        carried = torch.addcmul(carried, source, grid.weights[index, :, None])
     return torch.cat(corrections[::-1])
 
 
-def _likelihood_ratio(terms: Tensor, grid: Grid, first: int, horizon: float) -> Tensor:
-    """σᵀ∇ of the expected `terms` from index `first` on, by the weight ΔW/Δt: (nodes, B, m)."""
+def _likelihood_ratio(terms: Tensor, grid: Grid, horizon: float) -> Tensor:
+    """σᵀ∇ of the expected `terms`, by the weight ΔW/Δt: (nodes, B, m)."""
     times = grid.times[:: grid.stride].T
     brownian = torch.cat([0 * grid.dw[:1], grid.dw.cumsum(0)])[:: grid.stride].transpose(0, 1)
-    gaps = times[:, None, first:] - times[:, :-1, None]
+    gaps = times[:, None] - times[:, :-1, None]
     # A gap shorter than the network can resolve would only add noise.
-    weights = terms.T[:, None, first:] * (gaps > 0) / (gaps.abs() + E("GAP", 1e-3) * horizon)
-    return (weights @ brownian[:, first:] - weights.sum(-1, keepdim=True) * brownian[:, :-1]).transpose(0, 1)
+    weights = terms.T[:, None] * (gaps > 0) / (gaps.abs() + E("GAP", 1e-3) * horizon)
+    return (weights @ brownian - weights.sum(-1, keepdim=True) * brownian[:, :-1]).transpose(0, 1)
