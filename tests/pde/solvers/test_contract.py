@@ -133,6 +133,19 @@ def test_controls_date_by_date_are_those_of_whole_paths(network):
         torch.testing.assert_close(control, z[date])
 
 
+@pytest.mark.parametrize("network", ["per_step_elu", "lstm"])
+def test_one_batch_of_dates_has_the_gradient_of_the_recursion(network):
+    pde = replace(EQUATIONS["dense"], driver=lambda t, x, y, z: (3 * y + t).sin() * z[:, 0] + y * y)
+    answer = trained(pde, MAKERS["deep_bsde"](network, 1 / 8)).double()
+    x, dw = torch.linspace(-1, 1, 30).view(5, 3, 2).cos().double(), torch.full((4, 3, 2), 0.1).double()
+    weights = list(answer.parameters())
+    slope = sum(part.sum() for part in torch.autograd.grad(answer.final_y(x, dw).sum(), weights))
+    before = answer.along(x, dw)[0][-1].sum()
+    for weight in weights:
+        weight.data += 1e-8
+    assert (answer.along(x, dw)[0][-1].sum() - before) / 1e-8 == pytest.approx(float(slope), rel=1e-4)
+
+
 class Watcher(pl.Callback):
     """Scores the answer during training, as the pipeline does, and may then break off."""
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from deepkac.pde.answer import PathAnswer
-from deepkac.pde.calculus import dot
+from deepkac.pde.calculus import dot, gradients
 from deepkac.pde.dates import even_dates
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward, Recurrent, StackedFeedForward
@@ -87,21 +87,51 @@ class SteeredPaths(PathAnswer):
 
     @torch.no_grad()
     def along(self, x: Tensor, dw: Tensor) -> tuple[Tensor, Tensor]:
-        y, z = self.roll(x, dw, learning=False)
-        return torch.stack(y), torch.stack(z)
+        if self.design.sees_y:
+            y, z = self._date_by_date(x, dw)
+            return torch.stack(y), torch.stack(z)
+        controls = self._all_controls(x, learning=False)
+        return self._recursion(x, controls, dot(controls, dw)), controls
 
-    def roll(self, x: Tensor, dw: Tensor, *, learning: bool) -> tuple[list[Tensor], list[Tensor]]:
-        """Y at every date and Z at all but the last, each with its graph."""
-        features, times = self._features(self.dates[:-1], x[:-1]), self.dates[:, None].expand(-1, x.shape[1])
-        h, y, memory = self.equation.horizon / len(dw), [self._y0().expand(x.shape[1])], None
-        z = [] if self.design.sees_y else self._all_controls(features, learning)
-        for date in range(len(dw)):
-            if self.design.sees_y:
-                control, memory = self._control(date, features[date], y[-1], memory)
-                z.append(control)
-            f = self.equation.f(times[date], x[date], y[-1], z[date])
-            y.append(torch.add(y[-1], f, alpha=-h) + dot(z[date], dw[date]))
+    def final_y(self, x: Tensor, dw: Tensor) -> Tensor:
+        """Y_T (B,), with its gradient in the weights."""
+        if self.design.sees_y:
+            return self._date_by_date(x, dw)[0][-1]
+        z = self._all_controls(x, learning=True)
+        gains, h = dot(z, dw), self.equation.horizon / len(dw)
+        y = self._recursion(x, z, gains)
+        # The recursion's gradient is that of one sum over all dates, each weighted by ∂Y_T/∂Yₖ₊₁.
+        before = y[:-1].flatten().requires_grad_()
+        t = self.dates[:-1].repeat_interleave(x.shape[1])
+        f = self.equation.f(t, x[:-1].flatten(0, 1), before, z.flatten(0, 1))
+        growth = 1 - h * gradients(f, [before], keep_graph=True)[0].view_as(gains)
+        influence = torch.cat([growth, torch.ones_like(y[:1])]).flip(0).cumprod(0).flip(0)
+        terms = torch.cat([self._y0().expand_as(y[:1]), gains - h * f.view_as(gains)])
+        return y[-1] + (influence * (terms - terms.detach())).sum(0)
+
+    @torch.no_grad()
+    def _recursion(self, x: Tensor, z: Tensor, gains: Tensor) -> Tensor:
+        y = [self._y0().expand(x.shape[1])]
+        for t, points, control, gain in zip(self._times(x), x, z, gains, strict=False):
+            y.append(self._next_y(t, points, y[-1], control, gain))
+        return torch.stack(y)
+
+    def _date_by_date(self, x: Tensor, dw: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        y, z, memory = [self._y0().expand(x.shape[1])], [], None
+        for date, (t, features) in enumerate(
+            zip(self._times(x), self._features(self.dates[:-1], x[:-1]), strict=False)
+        ):
+            control, memory = self._control(date, features, y[-1], memory)
+            y.append(self._next_y(t, x[date], y[-1], control, dot(control, dw[date])))
+            z.append(control)
         return y, z
+
+    def _next_y(self, t: Tensor, x: Tensor, y: Tensor, z: Tensor, gain: Tensor) -> Tensor:
+        h = self.equation.horizon / self.settings["dates"]
+        return torch.add(y + gain, self.equation.f(t, x, y, z), alpha=-h)
+
+    def _times(self, x: Tensor) -> Tensor:
+        return self.dates[:, None].expand(-1, x.shape[1])
 
     def _y0(self) -> Tensor:
         return self.units.centre + self._y0_unit() * self.start
@@ -119,11 +149,12 @@ class SteeredPaths(PathAnswer):
             columns.append(self.units.value(self.equation.g(points))[:, None])
         return (torch.cat(columns, -1) if columns[1:] else columns[0]).unflatten(0, x.shape[:2])
 
-    def _all_controls(self, features: Tensor, learning: bool) -> list[Tensor]:
+    def _all_controls(self, x: Tensor, *, learning: bool) -> Tensor:
+        features = self._features(self.dates[:-1], x[:-1])
         if self.design.family == "lstm":
-            return list(self._z(self.network(features, None)[0]))
-        later = self.network(features[1:], slice(None), learning).contiguous()
-        return [self._first_z(features.shape[1]), *self._z(later)]
+            return self._z(self.network(features, None)[0])
+        later = self._z(self.network(features[1:], slice(None), learning))
+        return torch.cat([self._first_z(x.shape[1])[None], later])
 
     def _control(self, date: int, features: Tensor, y: Tensor, memory: Any) -> tuple[Tensor, Any]:
         if self.design.family == "per_step" and date == 0:
@@ -143,7 +174,7 @@ class SteeredPaths(PathAnswer):
     def _z(self, output: Tensor) -> Tensor:
         # Divided by d alone, an output has to grow for hundreds of steps before Z is of the right size.
         unit = min(10, self.equation.dim) * self.equation.horizon**-0.5 if self.scaled else 1.0
-        return torch.addcmul(self.units.mean_z, output, self.units.spread, value=unit / self.equation.dim)
+        return torch.addcmul(self.units.mean_z, output, self.units.spread * (unit / self.equation.dim))
 
     def _first_z(self, count: int) -> Tensor:
         assert self.first_control is not None

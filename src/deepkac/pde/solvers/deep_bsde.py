@@ -96,8 +96,8 @@ class DeepBSDE(DescentSolver):
                 equation, equation.x0.expand(self.batch, -1), learner.dates, self.substeps, noise
             )
             target = equation.g(x[-1])
-        y, _ = learner.roll(x, dw, learning=True)
-        return self.descend(((y[-1] - target) / learner.units.spread).square().mean(), step, self.steps)
+        misses = (learner.final_y(x, dw) - target) / learner.units.spread
+        return self.descend(misses.square().mean(), step, self.steps)
 
     def answer(self) -> SteeredPaths:
         return self.learner
