@@ -84,9 +84,13 @@ def simulate() -> None:
         )
 
 
-def attraction(kernel: Callable[..., torch.Tensor]) -> dk.MeanFieldSDE:
+def attraction(kernel: Callable[..., torch.Tensor], compiled: bool = False) -> dk.MeanFieldSDE:
     start = torch.distributions.Normal(0.0, 1.0)
-    return dk.MeanFieldSDE(drift=lambda s, p: s.law.pairwise(kernel), diffusion=lambda s, p: 1.0, initial=start)
+    return dk.MeanFieldSDE(
+        drift=lambda s, p: s.law.pairwise(kernel, compiled=compiled),
+        diffusion=lambda s, p: 1.0,
+        initial=start,
+    )
 
 
 def many_pairs() -> tuple[float, float]:
@@ -97,13 +101,14 @@ def many_pairs() -> tuple[float, float]:
 def pairwise() -> None:
     particles, steps = 2000, 16
     for name, kernel in peers.KERNELS.items():
-        model = attraction(lambda x, y, kernel=kernel: kernel(y - x, torch))
-        race(
-            f"Simulate a {name} pairwise kernel, N = {particles:,}, float32",
-            lambda model=model: dk.simulate(model, particles=particles, steps=steps, horizon=1.0, keep="last"),
-            {n: lambda m=make, k=kernel: m(k, particles, steps) for n, make in peers.PAIRWISE.items()},
-            particles * steps,
-        )
+
+        def own(compiled: bool, kernel: Any = kernel) -> Job:
+            model = attraction(lambda x, y: kernel(y - x, torch), compiled)
+            return lambda: dk.simulate(model, particles=particles, steps=steps, horizon=1.0, keep="last")
+
+        rivals = {n: lambda m=make, k=kernel: m(k, particles, steps) for n, make in peers.PAIRWISE.items()}
+        title = f"Simulate a {name} pairwise kernel, N = {particles:,}, float32"
+        race(title, own(False), {"compiled": lambda own=own: own(True)} | rivals, particles * steps)
     print("\nOne step of the rational kernel, N = 100,000: {:.1f} s, {:.2f} GB".format(*alone(many_pairs)))
 
 
@@ -115,7 +120,9 @@ def memory() -> None:
         sizes = [{"particles": 1000, "steps": steps, "horizon": 2.0} for steps in (200, 2000)]
         runs = [best(lambda m=model, n=size: dk.simulate(m, keep="last", **n), 4) for size in sizes]
         fits = [best(lambda m=model, p=observed(model, **size): dk.fit(m, p), 1) for size in sizes]  # noqa: B008
-        cells = [f"{job} {a:.4f} {b:.4f} {b / a:5.1f}x" for job, (a, b) in (("simulate", runs), ("fit", fits))]
+        cells = [
+            f"{job} {a:.4f} {b:.4f} {b / a:5.1f}x" for job, (a, b) in (("simulate", runs), ("fit", fits))
+        ]
         print(f"  {type(kind).__name__:<20}" + "    ".join(cells))
 
 
@@ -136,7 +143,9 @@ def large_fit(who: str) -> tuple[float, float, float] | None:
     paths = observed(catalogue.linear(), particles=39_063, steps=256, horizon=5.0)
     model, fit = catalogue.linear(theta=0.0, beta=0.0, sigma=0.5), dk.fit
     try:
-        job = (lambda: fit(model, paths)) if who == "deepkac" else peers.sfi_fit(paths.values.numpy(), 5 / 256)
+        job = (
+            (lambda: fit(model, paths)) if who == "deepkac" else peers.sfi_fit(paths.values.numpy(), 5 / 256)
+        )
     except ImportError:
         return None
     return once(job), once(job), peak_gigabytes()
@@ -150,16 +159,23 @@ def large() -> None:
 
 
 def models() -> None:
-    print("\nSeconds for N = 200 and N = 2,000, 50 steps: simulate, then fit by corrected, euler, single_path")
+    print(
+        "\nSeconds for N = 200 and N = 2,000, 50 steps: simulate, then fit by corrected, euler, single_path"
+    )
     for name, make in catalogue.MODELS.items():
         model, cells = make(), []
         for particles in (200, 2000):
             sizes = {"particles": particles, "steps": 50, "horizon": 5.0}
             paths = observed(model, **sizes)
             jobs = [lambda m=model, n=sizes: dk.simulate(m, **n)]
-            jobs += [lambda m=model, p=paths, e=e: dk.fit(m, p, estimator=e) for e in ("corrected", "euler", "single_path")]
+            jobs += [
+                lambda m=model, p=paths, e=e: dk.fit(m, p, estimator=e)
+                for e in ("corrected", "euler", "single_path")
+            ]
             is_slow = name == "cucker_smale" and particles > 200
-            cells += [f"{once(job) if is_slow else best(job, 1):7.3f}" for job in jobs[: 2 if is_slow else None]]
+            cells += [
+                f"{once(job) if is_slow else best(job, 1):7.3f}" for job in jobs[: 2 if is_slow else None]
+            ]
         print(f"  {name:<14}" + " ".join(cells))
 
 
@@ -170,7 +186,9 @@ def read() -> None:
         for suffix in ("npz", "parquet", "csv"):
             file = Path(folder, f"paths.{suffix}")
             saving, reading = once(lambda f=file: paths.save(f)), once(lambda f=file: read_paths(f))
-            print(f"  {suffix:<12}save {saving:.2f} s, read {reading:.2f} s, {file.stat().st_size / 1e6:.0f} MB")
+            print(
+                f"  {suffix:<12}save {saving:.2f} s, read {reading:.2f} s, {file.stat().st_size / 1e6:.0f} MB"
+            )
 
 
 if __name__ == "__main__":

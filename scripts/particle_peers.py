@@ -100,8 +100,15 @@ def _pairwise(loop: Callable[..., Job], library: str) -> Callable[..., Job]:
     return prepare
 
 
-LOOPS = {"lax.scan": (jax_scan, "jax.numpy"), "torch loop": (torch_loop, "torch"), "NumPy loop": (numpy_loop, "numpy")}
-LINEAR = {name: _linear(loop) for name, (loop, _) in LOOPS.items()} | {"diffrax": diffrax_linear, "torchsde": torchsde_linear}
+LOOPS = {
+    "lax.scan": (jax_scan, "jax.numpy"),
+    "torch loop": (torch_loop, "torch"),
+    "NumPy loop": (numpy_loop, "numpy"),
+}
+LINEAR = {name: _linear(loop) for name, (loop, _) in LOOPS.items()} | {
+    "diffrax": diffrax_linear,
+    "torchsde": torchsde_linear,
+}
 PAIRWISE = {name: _pairwise(*loop) for name, loop in LOOPS.items()}
 
 
@@ -126,7 +133,9 @@ def sfi_fit(values: np.ndarray, dt: float) -> Job:
     extras = {"mean": time_series_extra(values.mean((1, 2)))}
 
     def job() -> Any:
-        inference = OverdampedLangevinInference(TrajectoryCollection.from_arrays(X=values, dt=dt, extras_global=extras))
+        inference = OverdampedLangevinInference(
+            TrajectoryCollection.from_arrays(X=values, dt=dt, extras_global=extras)
+        )
         inference.compute_diffusion_constant(method="MSD")
         inference.infer_force_linear(X(dim=1) & (extra_scalar("mean") * unit_axes(1)[0]))
         inference.compute_force_error()

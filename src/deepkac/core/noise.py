@@ -3,7 +3,7 @@
 import math
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -17,6 +17,7 @@ from deepkac.core.checks import whole_number
 
 _BLOCK = 2**17  # normals made at a time, so that every pass stays in a core's own cache
 _FEW = 2**13  # below this many, one torch call costs less than the passes below
+_SCALES = np.array([[2.0**-32], [2 * math.pi * 2.0**-32]], np.float32)
 _ZEROS = memoryview(bytes(4 * _BLOCK))
 
 
@@ -41,20 +42,29 @@ class Noise:
         self._blocks_used = 0
 
     def normal(self, *shape: int) -> Tensor:
+        return self.begin_normal(shape, torch.get_num_threads())()
+
+    def begin_normal(self, shape: tuple[int, ...], threads: int) -> Callable[[], Tensor]:
+        """Start a draw on `threads` - 1 other threads. The function returned joins in, and gives the result."""
         count = math.prod(shape)
         if self.device.type != "cpu" or count < _FEW:
-            return torch.randn(shape, generator=self._generator, device=self.device, dtype=self.dtype)
+            drawn = torch.randn(shape, generator=self._generator, device=self.device, dtype=self.dtype)
+            return lambda: drawn
         draws = np.empty(count + count % 2, np.float32)  # NumPy asks for huge pages, torch does not
         blocks = [draws[start : start + _BLOCK] for start in range(0, count, _BLOCK)]
         queue = enumerate(blocks, self._blocks_used)
         self._blocks_used += len(blocks)
-        helpers = min(torch.get_num_threads(), count // _BLOCK) - 1
+        helpers = min(threads, count // _BLOCK) - 1
         shares = [_pool(os.getpid()).submit(_fill_normal, self._key, queue) for _ in range(helpers)]
-        _fill_normal(self._key, queue)
-        for share in shares:
-            if not share.cancel():
-                share.result()
-        return torch.from_numpy(draws[:count].reshape(shape)).to(self.dtype)
+
+        def finish() -> Tensor:
+            _fill_normal(self._key, queue)
+            for share in shares:
+                if not share.cancel():
+                    share.result()
+            return torch.from_numpy(draws[:count].reshape(shape)).to(self.dtype)
+
+        return finish
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self._generator, device=self.device, dtype=self.dtype)
@@ -84,18 +94,13 @@ def _fill_normal(key: bytes, blocks: Iterator[tuple[int, np.ndarray]]) -> None:
     for number, block in blocks:
         cipher = Cipher(algorithms.AES(key), modes.CTR(number.to_bytes(8, "big") + bytes(8))).encryptor()
         cipher.update_into(_ZEROS[: block.nbytes], space.view(np.uint8).data)
-        half = len(block) // 2
-        first, second = block[:half], block[half:]
-        radius = space[:half].view(np.float32)
-        np.copyto(first, space[:half], casting="unsafe")
-        np.copyto(second, space[half : 2 * half].view(np.int32), casting="unsafe")
-        first += 0.5
-        first *= 2.0**-32
-        np.log(first, out=radius)
+        radius, angle = pair = block.reshape(2, -1)
+        np.copyto(block, space[: len(block)], casting="unsafe")
+        radius += 0.5
+        pair *= _SCALES
+        np.log(radius, out=radius)
         radius *= -2.0
-        np.sqrt(radius, out=radius)
-        second *= math.pi * 2.0**-31
-        np.cos(second, out=first)
-        np.sin(second, out=second)
-        first *= radius
-        second *= radius
+        length = np.sqrt(radius, out=space[: len(radius)].view(np.float32))
+        np.cos(angle, out=pair[0])
+        np.sin(angle, out=pair[1])
+        pair *= length

@@ -26,6 +26,8 @@ from deepkac.particles.uncertainty import assess
 if TYPE_CHECKING:
     from deepkac.core.training import Runtime
 
+_CHOICES = {"errors": ("time", "independent"), "history": ("auto", "entry", "unknown")}
+
 
 @dataclass(frozen=True)
 class Estimator:
@@ -77,13 +79,9 @@ def fit(
         )
     now = time.perf_counter if runtime is None else runtime.clock.now
     began = now()
-    estimator = estimator if isinstance(estimator, Estimator) else Estimator(estimator)
-    choose("errors", errors, dict.fromkeys(["time", "independent"]))
-    choose("history", history, dict.fromkeys(["auto", "entry", "unknown"]))
-    model = model.with_parameters(fixed) if isinstance(fixed, Mapping) else model
-    free = ~model.space.select([fixed] if isinstance(fixed, str) else fixed)
-    if not free.any():
-        raise InputError("There is nothing to estimate: declare `parameters`, and leave at least one free.")
+    model, free, estimator = check_options(
+        model, fixed=fixed, estimator=estimator, errors=errors, history=history
+    )
     panel = Panel(model, paths, torch.device(device or ("cpu" if runtime is None else runtime.device)))
     candidates = _candidates(panel, estimator)
     p = Parameters(model.space, model.space.values, torch.float64, panel.x.device)
@@ -102,6 +100,23 @@ def fit(
     if model.memory and not result.unidentified and revised.any() and not torch.equal(revised, usable):
         result = estimate(revised)
     return dataclasses.replace(result, seconds=now() - began)
+
+
+def check_options(
+    model: MeanFieldSDE,
+    *,
+    estimator: str | Estimator,
+    fixed: Iterable[str] | Mapping[str, Any] = (),
+    **choices: str,
+) -> tuple[MeanFieldSDE, np.ndarray, Estimator]:
+    """The model with its fixed values, which of its entries are free, and the estimator."""
+    for option, choice in choices.items():
+        choose(option, choice, dict.fromkeys(_CHOICES[option]))
+    model = model.with_parameters(fixed) if isinstance(fixed, Mapping) else model
+    free = ~model.space.select([fixed] if isinstance(fixed, str) else fixed)
+    if not free.any():
+        raise InputError("There is nothing to estimate: declare `parameters`, and leave at least one free.")
+    return model, free, estimator if isinstance(estimator, Estimator) else Estimator(estimator)
 
 
 def fit_increments(

@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from types import FunctionType
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from deepkac.core.errors import InputError
 from deepkac.particles.parameters import NO_PARAMETERS, Memo, Parameters
 
-_TILE_BYTES = {"cpu": 2**19}  # a kernel's temporaries should stay in the cache; other devices want more
+Kernel = Callable[[Tensor, Tensor], Tensor]
 
 
 class Law:
@@ -53,15 +53,18 @@ class Law:
             return (f * self._weights).sum(-2, keepdim=True)
         return (f if f.is_floating_point() else f.to(self._x.dtype)).mean(-2, keepdim=True)
 
-    def pairwise(self, kernel: Callable[[Tensor, Tensor], Tensor], of: Tensor | None = None) -> Tensor:
+    def pairwise(self, kernel: Kernel, of: Tensor | None = None, *, compiled: bool = False) -> Tensor:
         """For each particle x, the mean of `kernel(x, y)` over all particles y, itself included.
 
         x is (..., N, d) and y is a tile (J, ..., 1, d); the kernel returns (J, ..., N, k). So it may use
-        anything that broadcasts against `s.x`. `of` (..., N, k) takes the place of the state.
+        anything that broadcasts against `s.x`. `of` (..., N, k) takes the place of the state. `compiled`
+        fuses the kernel and the sum with torch.compile, which needs a compiler and takes up to a minute.
         """
         if of is not None:
-            return self._sum_tiles(kernel, of, of)
-        return self._recall("pairwise", kernel, lambda: self._sum_tiles(kernel, self._viewpoint, self._x))
+            return self._sum_tiles(kernel, of, of, compiled)
+        return self._recall(
+            "pairwise", kernel, lambda: self._sum_tiles(kernel, self._viewpoint, self._x, compiled)
+        )
 
     def seen_from(self, x: Tensor) -> "Law":
         """The same law, with pairwise kernels evaluated at the points `x`."""
@@ -69,28 +72,19 @@ class Law:
         law._viewpoint, law._memos = x, None
         return law
 
-    def _sum_tiles(self, kernel: Callable[[Tensor, Tensor], Tensor], x: Tensor, others: Tensor) -> Tensor:
-        # Storing each coordinate apart lets torch vectorise over particles, not over a short last axis.
-        x = x.movedim(-1, 0).contiguous().movedim(0, -1)
-        others = others.movedim(-2, 0).unsqueeze(-2).movedim(-1, 0).contiguous().movedim(0, -1)
-        budget = _TILE_BYTES.get(x.device.type, 2**27) * min(torch.get_num_threads(), 8)
+    def _sum_tiles(self, kernel: Kernel, x: Tensor, others: Tensor, compiled: bool) -> Tensor:
+        is_cached = x.device.type == "cpu" and not compiled
+        budget = 2**19 * min(torch.get_num_threads(), 8) if is_cached else 2**27  # bytes in a tile
         size = max(1, budget // x.nbytes)
-        weights = None if self._weights is None else self._weights.movedim(-2, 0).unsqueeze(-2).split(size)
-        total = None
-        for number, tile in enumerate(others.split(size)):
-            values = kernel(x, tile)
-            if values.ndim != tile.ndim or values.shape[0] != len(tile):
-                raise InputError(
-                    f"A pairwise kernel given x {tuple(x.shape)} and y {tuple(tile.shape)} must return "
-                    f"{(len(tile), *x.shape[:-1], 'k')}; got {tuple(values.shape)}. Keep the last axis, "
-                    "as in sum(-1, keepdim=True)."
-                )
-            if weights is not None:
-                values = values * weights[number]
-            part = values.movedim(-1, 0).sum(1, dtype=x.dtype)
-            total = part if total is None else total.add_(part)
-        assert total is not None
-        return (total / len(others) if weights is None else total).movedim(0, -1)
+        tiles = _by_coordinate(_as_others(others)).split(size)
+        weights = [None] * len(tiles) if self._weights is None else _as_others(self._weights).split(size)
+        x, add_up = _by_coordinate(x), _compiled_sum() if compiled else _sum
+        if compiled:
+            _sum(kernel, x, tiles[0][:1], None)  # checks shapes, and notes the parameters that it reads
+        total = add_up(kernel, x, tiles[0], weights[0])
+        for tile, weight in zip(tiles[1:], weights[1:], strict=True):
+            total += add_up(kernel, x, tile, weight)
+        return (total / others.shape[-2] if self._weights is None else total).movedim(0, -1)
 
     def _recall(self, kind: str, function: Callable[..., Tensor], compute: Callable[[], Tensor]) -> Tensor:
         """Reuse a result during a fit, if the function can reach the parameters through `p` alone."""
@@ -103,3 +97,28 @@ class Law:
         if not isinstance(p, Parameters):
             return compute()
         return self._memos[kind, function.__code__].get(p, compute)
+
+
+def _as_others(values: Tensor) -> Tensor:
+    return values.movedim(-2, 0).unsqueeze(-2)
+
+
+def _by_coordinate(values: Tensor) -> Tensor:
+    """The same values with each coordinate stored apart, so that torch vectorises over particles."""
+    return values.movedim(-1, 0).contiguous().movedim(0, -1)
+
+
+def _sum(kernel: Kernel, x: Tensor, tile: Tensor, weights: Tensor | None) -> Tensor:
+    values = kernel(x, tile)
+    if values.ndim != tile.ndim or values.shape[0] != tile.shape[0]:
+        raise InputError(
+            f"A pairwise kernel given x {tuple(x.shape)} and y {tuple(tile.shape)} must return "
+            f"{(len(tile), *x.shape[:-1], 'k')}; got {tuple(values.shape)}. Keep the last axis, as in "
+            "sum(-1, keepdim=True)."
+        )
+    return (values if weights is None else values * weights).movedim(-1, 0).sum(1, dtype=x.dtype)
+
+
+@cache
+def _compiled_sum() -> Callable[..., Tensor]:
+    return torch.compile(_sum)

@@ -111,10 +111,11 @@ class Parameters:
         self._read: set[str] = set()
 
     def __getitem__(self, name: str) -> Tensor:
-        if name not in self._tensors:
-            value = self._vector[self._space._position(name)]
-            self._tensors[name] = torch.as_tensor(value, dtype=self._dtype, device=self._device)
-        self._read.add(name)
+        if not torch.compiler.is_compiling():  # a compiled kernel has been called as it is just before
+            if name not in self._tensors:
+                value = self._vector[self._space._position(name)]
+                self._tensors[name] = torch.as_tensor(value, dtype=self._dtype, device=self._device)
+            self._read.add(name)
         return self._tensors[name]
 
     def __getattr__(self, name: str) -> Tensor:

@@ -17,9 +17,11 @@ from deepkac.particles.model import MeanFieldSDE
 from deepkac.particles.parameters import Parameters
 from deepkac.particles.paths import Paths, Scheme
 from deepkac.particles.state import Function, Memories, State, evaluate, with_rank
+from deepkac.particles.threads import is_light, spare_threads
 
+SCHEMES = {"euler": False, "tamed": True}  # whether the drift is tamed
 MOST_BYTES = 16 * 2**30
-_SLAB = 2**22  # normals drawn at a time
+_SLAB = 2**21  # normals drawn at a time
 _CHECK_EVERY = 64  # steps between two looks at the checks, each of which waits for the device
 
 
@@ -56,7 +58,7 @@ def simulate(
     steps, horizon = whole_number("steps", steps), positive_number("horizon", horizon)
     batch = () if replicates is None else (whole_number("replicates", replicates),)
     shape, h = (*batch, whole_number("particles", particles)), horizon / steps
-    tamed = choose("scheme", scheme, {"euler": False, "tamed": True})
+    tamed = choose("scheme", scheme, SCHEMES)
     stride = _stride(keep, steps)
     noise = None if noise is None else torch.as_tensor(noise)
     dtype = dtype or _dtype(model.initial, noise)
@@ -67,30 +69,25 @@ def simulate(
     clock, watch = times.to(x), _Watch(model, h, tamed)
     followers: dict[str, Follower] = {}
     records: dict[str, list[Tensor]] = {name: [] for name in record or {}}
-    normals = None
+    s = _state(model, clock[0], x, followers, h, p)
+    sources = model.diffusion_at(s, p).shape[-1] if model.dense else x.shape[-1]
+    is_long = noise is None and x.device.type == "cpu" and steps >= 8 and steps * x.numel() > 2 * _SLAB
 
-    for step in range(steps + 1):
-        s = _state(model, clock[step], x, followers, h, p)
+    def look(step: int, s: State) -> None:
         watch.add(s, last=step == steps)
         if step % stride == 0:
-            kept[step // stride] = x
+            kept[step // stride] = s.x
         for name, function in (record or {}).items():
-            records[name].append(with_rank(evaluate(f"record {name!r}", function, s, p), x.ndim))
-        if step == steps:
-            break
-        drift, diffusion = model.drift_at(s, p), model.diffusion_at(s, p)
-        if normals is None:
-            sources = diffusion.shape[-1] if model.dense else x.shape[-1]
-            normals = _normals(noise, (steps, *shape, sources), Noise(seed, "steps", device=device))
-        z = next(normals).to(x)
-        x = x.add(tame(drift, h, x.shape[-1]) if tamed else drift, alpha=h)
-        if model.dense:
-            x.add_(
-                z @ diffusion.T if diffusion.ndim == 2 else (diffusion * z[..., None, :]).sum(-1),
-                alpha=h**0.5,
-            )
-        else:
-            x.addcmul_(diffusion, z, value=h**0.5)
+            records[name].append(with_rank(evaluate(f"record {name!r}", function, s, p), s.x.ndim))
+
+    look(0, s)
+    with spare_threads(
+        is_long and is_light(lambda: (model.drift_at(s, p), model.diffusion_at(s, p)), x.numel())
+    ) as threads:
+        normals = _normals(noise, (steps, *shape, sources), Noise(seed, "steps", device=device), threads)
+        for step, z in enumerate(normals, 1):
+            s = _state(model, clock[step], _step(model, s, p, h, tamed, z.to(x)), followers, h, p)
+            look(step, s)
 
     return Paths(
         times=times[::stride],
@@ -99,6 +96,17 @@ def simulate(
         scheme=Scheme(scheme, h),
         records={name: torch.stack(values) for name, values in records.items()},
     )
+
+
+def _step(model: MeanFieldSDE, s: State, p: Parameters, h: float, tamed: bool, z: Tensor) -> Tensor:
+    """The next state, which overwrites the normals `z` because fresh memory is slower."""
+    drift, diffusion = model.drift_at(s, p), model.diffusion_at(s, p)
+    if model.dense:
+        shock = z @ diffusion.T if diffusion.ndim == 2 else (diffusion * z[..., None, :]).sum(-1)
+        x = s.x.add(shock, alpha=h**0.5)
+    else:
+        x = torch.addcmul(s.x, diffusion, z, value=h**0.5, out=z)
+    return x.add_(tame(drift, h, x.shape[-1]) if tamed else drift, alpha=h)
 
 
 def _state(
@@ -155,14 +163,19 @@ class _Watch:
         )
 
 
-def _normals(given: Tensor | None, shape: tuple[int, ...], noise: Noise) -> Iterator[Tensor]:
+def _normals(given: Tensor | None, shape: tuple[int, ...], noise: Noise, threads: int) -> Iterator[Tensor]:
     """One step's standard normals at a time."""
     if given is None:
         per_slab = max(1, _SLAB // math.prod(shape[1:]))
-        for first in range(0, shape[0], per_slab):
-            yield from noise.normal(min(per_slab, shape[0] - first), *shape[1:])
+        slabs = [(min(per_slab, shape[0] - first), *shape[1:]) for first in range(0, shape[0], per_slab)]
+        finish = noise.begin_normal(slabs[0], threads)
+        for slab in slabs[1:]:
+            begun = noise.begin_normal(slab, threads)
+            yield from finish()
+            finish = begun
+        yield from finish()
     elif given.shape == shape:
-        yield from given
+        yield from (z.clone() for z in given)
     else:
         raise InputError(
             f"`noise` must be standard normals of shape (steps, [replicates,] particles, m) = {shape}; "
@@ -179,9 +192,8 @@ def _stride(keep: int | str, steps: int) -> int:
 
 
 def _dtype(initial: Any, noise: Tensor | None) -> torch.dtype:
-    double = any(
-        getattr(given, "dtype", None) in (torch.float64, np.dtype(float)) for given in (initial, noise)
-    )
+    sources = (initial, noise)
+    double = any(str(getattr(source, "dtype", "")).endswith("float64") for source in sources)
     return torch.float64 if double else torch.float32
 
 

@@ -1,0 +1,7 @@
+# @package _global_
+particles: 500
+steps: 100  # between the times that are kept
+substeps: 10  # steps of the scheme in each of those
+horizon: 5.0
+replicates: null  # a number runs that many independent systems
+scheme: euler  # or tamed, for a drift that grows faster than linearly

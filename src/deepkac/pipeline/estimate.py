@@ -1,0 +1,113 @@
+"""task=estimate: a fit to a file of observations, or to paths simulated from the model itself."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from deepkac.core.errors import InputError
+from deepkac.core.training import Runtime
+from deepkac.particles.fit import check_options, fit
+from deepkac.particles.result import Fit
+from deepkac.pipeline.particle_figures import plot_paths, plot_profiles, plot_residuals
+from deepkac.pipeline.simulate import Simulation, build_model
+from deepkac.pipeline.task import History, Outcome, Task, aligned, build, plain
+
+
+class EstimateTask(Task):
+    def __init__(self, cfg: DictConfig) -> None:
+        self.model, self.simulation, settings = (
+            build_model(cfg),
+            Simulation.of(cfg),
+            plain(OmegaConf.masked_copy(cfg, ["fixed", "errors", "history", "data"])),
+        )
+        self.data = {key: value for key, value in settings.pop("data").items() if value is not None}
+        self.options = {key: value for key, value in settings.items() if value is not None}
+        self.options["estimator"] = build(cfg.estimator)
+        check_options(self.model, **self.options)
+        self.source = self.data.pop("path", None)
+        if self.source is None and self.data:
+            raise InputError(f"data.{next(iter(self.data))} describes a file, so give data.path too.")
+        if self.source is not None and not Path(self.source).expanduser().is_file():
+            raise InputError(f"There is no file {Path(self.source).absolute()}. Check data.path.")
+        self.truth = self.model.values if self.source is None else {}
+
+    def compute(self, runtime: Runtime) -> Fit:
+        if self.source is None:
+            paths = self.simulation.run(self.model, runtime)
+        else:
+            from deepkac.particles.observations.read import read_paths
+
+            paths = read_paths(self.source, **self.data)
+        return fit(self.model, paths, runtime=runtime, **self.options)
+
+    def observe(self, module: Any) -> dict[str, float]:
+        return _named("estimate", module.values)
+
+    def report(self, result: Fit, folder: Path, history: History) -> Outcome:
+        (folder / "summary.txt").write_text(f"{result}\n", encoding="utf-8")
+        plot_paths(result.paths, self.model.name, folder / "figures")
+        plot_profiles(result, self.truth, folder / "figures" / "profile.png")
+        plot_residuals(result, folder / "figures" / "residuals.png")
+        estimates = result.parameters
+        truth = {name: self.truth[name] for name in estimates if self.truth}
+        errors = {name: abs(estimates[name].mean - value) for name, value in truth.items()}
+        covered = {
+            name: estimates[name].interval[0] <= value <= estimates[name].interval[1]
+            for name, value in truth.items()
+        }
+        totals = {"log_likelihood": result.log_likelihood, "aic": result.aic, "bic": result.bic}
+        rows: list[tuple[str, ...]] = [("", "true", "error", "in the interval")]
+        rows += [
+            (name, f"{truth[name]:.6g}", f"{errors[name]:.2g}", "yes" if covered[name] else "no")
+            for name in truth
+        ]
+        return Outcome(
+            result={
+                "parameters": {
+                    name: {
+                        "estimate": e.mean,
+                        "stderr": _finite(e.stderr),
+                        "interval": [_finite(end) for end in e.interval],
+                    }
+                    for name, e in estimates.items()
+                },
+                "fixed": dict(result.fixed),
+                **totals,
+                "correlation": [[_finite(value) for value in row] for row in result.correlation.tolist()],
+                "estimator": result.estimator,
+                "increments": result.increments,
+                "skipped": dict(result.skipped),
+                "time_unit": result.paths.time_unit,
+                "checks": {
+                    name: {"value": c.value, "p_value": c.p_value, "flagged": c.flagged}
+                    for name, c in result.checks.items()
+                },
+                "warnings": list(result.warnings),
+                **({"truth": truth, "errors": errors} if truth else {}),
+                "seconds": result.seconds,
+            },
+            metrics=_named("estimate", {name: e.mean for name, e in estimates.items()})
+            | _named("error", errors)
+            | {"log_likelihood": result.log_likelihood, "seconds": result.seconds},
+            details=totals
+            | {"increments": result.increments}
+            | _named("stderr", {name: e.stderr for name, e in estimates.items() if e.stderr < math.inf})
+            | _named("covered", {name: float(value) for name, value in covered.items()})
+            | _named("residuals", {name: check.value for name, check in result.checks.items()}),
+            summary=f"{result}\n\n{aligned(rows)}" if truth else str(result),
+            objective="aic",
+        )
+
+
+def _named(group: str, values: dict[str, float]) -> dict[str, float]:
+    """MLflow refuses the brackets and commas in the label of an array's entry."""
+    return {
+        f"{group}/" + re.sub(r"[\[,]", ".", name).removesuffix("]"): value for name, value in values.items()
+    }
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -1,0 +1,102 @@
+"""task=simulate: particle paths, saved in a form that task=estimate reads."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from deepkac.core.checks import positive_number, whole_number
+from deepkac.core.errors import InputError, choose
+from deepkac.core.training import Runtime
+from deepkac.particles.model import MeanFieldSDE
+from deepkac.particles.paths import Paths
+from deepkac.particles.simulate import SCHEMES, simulate
+from deepkac.pipeline.particle_figures import plot_paths
+from deepkac.pipeline.task import History, Outcome, Task, aligned, build
+
+
+def build_model(cfg: DictConfig) -> MeanFieldSDE:
+    model = build(cfg.sde)
+    if not isinstance(model, MeanFieldSDE):
+        raise InputError(
+            f"The _target_ of sde must give a deepkac.MeanFieldSDE; it gave {type(model).__name__}."
+        )
+    cfg.sde.update({name: value for name, value in model.values.items() if cfg.sde.get(name, 0) is None})
+    return model
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """The keys of conf/simulation, checked."""
+
+    particles: int
+    steps: int
+    substeps: int
+    replicates: int | None
+    horizon: float
+    scheme: str
+    seed: int
+
+    @classmethod
+    def of(cls, cfg: DictConfig) -> "Simulation":
+        choose("scheme", cfg.scheme, SCHEMES)
+        particles, steps, substeps = (
+            whole_number(key, cfg[key]) for key in ("particles", "steps", "substeps")
+        )
+        replicates = None if cfg.replicates is None else whole_number("replicates", cfg.replicates)
+        return cls(
+            particles,
+            steps,
+            substeps,
+            replicates,
+            positive_number("horizon", cfg.horizon),
+            cfg.scheme,
+            cfg.seed,
+        )
+
+    def run(self, model: MeanFieldSDE, runtime: Runtime) -> Paths:
+        return simulate(
+            model,
+            particles=self.particles,
+            steps=self.steps * self.substeps,
+            keep=self.substeps,
+            replicates=self.replicates,
+            horizon=self.horizon,
+            scheme=self.scheme,
+            seed=self.seed,
+            device=runtime.device,
+        )
+
+
+class SimulateTask(Task):
+    def __init__(self, cfg: DictConfig) -> None:
+        self.model, self.simulation = build_model(cfg), Simulation.of(cfg)
+        self.file = choose(
+            "format", cfg.format, {kind: f"paths.{kind}" for kind in ("npz", "parquet", "csv")}
+        )
+
+    def compute(self, runtime: Runtime) -> tuple[Paths, float]:
+        began = runtime.clock.now()
+        return self.simulation.run(self.model, runtime), runtime.clock.now() - began
+
+    def report(self, result: tuple[Paths, float], folder: Path, history: History) -> Outcome:
+        paths, seconds = result
+        paths.save(folder / self.file)
+        plot_paths(paths, self.model.name, folder / "figures")
+        last = paths.values[-1].double().flatten(0, -2)
+        means = dict(zip(paths.names, last.mean(0).tolist(), strict=True))
+        variances = dict(zip(paths.names, last.var(0, correction=0).tolist(), strict=True))
+        shown = paths.names[:8]
+        rows: list[tuple[str, ...]] = [(f"at time {self.simulation.horizon:g}", "mean", "variance")]
+        rows += [(name, f"{means[name]:.6g}", f"{variances[name]:.6g}") for name in shown]
+        moments = {
+            f"{kind}/{name}": of[name]
+            for kind, of in (("mean", means), ("variance", variances))
+            for name in shown
+        }
+        return Outcome(
+            result={"paths": self.file, "mean": means, "variance": variances, "seconds": seconds},
+            metrics=moments | {"seconds": seconds},
+            summary=f"{aligned(rows)}\n{paths} in {self.file}, {seconds:.2f} s",
+            objective="seconds",
+        )
