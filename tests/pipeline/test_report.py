@@ -22,7 +22,7 @@ def test_the_table_pools_seeds_and_leaves_out_unfinished_jobs(tmp_path):
     ]
     jobs.append(job(tmp_path, {"pde.dim": "100", "seed": "3"}, 9.0, dim=100, status=FAILED))
     table = write_report(jobs, tmp_path)
-    assert " ".join(table.splitlines()[1].split()) == "10 3 4.50020 ± 0.0001 2.0e-04 ± 1.0e-04 2"
+    assert " ".join(table.splitlines()[1].split()) == "10 3 4.50020 ± 0.0001 2.0e-04 ± 1e-04 2"
     assert "3 of 4" in table.splitlines()[2]
     _, large = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
     assert float(large["error/u mean"]) == pytest.approx(2e-3)

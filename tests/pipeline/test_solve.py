@@ -86,6 +86,7 @@ def test_a_sweep_over_solvers_shares_metric_names_and_reports_on_demand(deepkac)
         }
     shutil.rmtree("sweep/report")
     assert deepkac("report", "sweep").out == table
+    assert deepkac.runs()[0].info.end_time == parent.info.end_time
     assert len(list(Path("sweep/report").glob("error_against_*.png"))) == 2
     assert len(deepkac.client().list_artifacts(parent.info.run_id, "report")) == 5
 

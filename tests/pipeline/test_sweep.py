@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from joblib.externals.loky import get_reusable_executor
+
+from deepkac.pipeline.devices import free_slot
 
 
 def parent_and_children(deepkac):
@@ -24,6 +27,8 @@ def test_a_failed_job_is_recorded_and_does_not_cost_the_others(deepkac):
         "fails=False seed=1": "FINISHED",
     }
     assert parent.info.status == "FAILED"
+    colours = [children[name].data.tags["mlflow.runColor"] for name in sorted(children)]
+    assert colours[0] == colours[1] != colours[2] == colours[3]
     assert "The toy diverged." in children["fails=True seed=0"].data.tags["mlflow.note.content"]
     assert "0 of 2" in ran.out
     assert "Traceback" not in ran.err
@@ -108,17 +113,14 @@ def test_ctrl_c_stops_a_parallel_sweep_and_resume_finishes_it(deepkac):
     assert len(list(Path("sweep").glob("*/checkpoints/*.pt"))) == 2
 
     Path("slow").unlink()
-    process = deepkac.start("resume", "sweep")
-    output, _ = process.communicate(timeout=200)
-    assert process.returncode == 0, output
+    deepkac("resume", "sweep")
+    get_reusable_executor().shutdown()  # joblib keeps its workers, in this test's directory
     assert [run.info.status for run in deepkac.runs()] == ["FINISHED"] * 4
     for job in range(3):
         assert deepkac.read(f"sweep/{job}")["mean"] == deepkac.read(f"whole/{job}")["mean"]
 
 
 def test_jobs_that_run_together_hold_different_slots(tmp_path):
-    from deepkac.pipeline.devices import free_slot
-
     with free_slot(tmp_path) as first:
         with free_slot(tmp_path) as second:
             pass

@@ -18,8 +18,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
 from mlflow.exceptions import MlflowException
 
-# Without this tag the UI takes an experiment for one of language models, and opens on its traces.
-_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+from deepkac.pipeline.views import EXPERIMENT_TAGS
 
 
 @functools.lru_cache(maxsize=1)
@@ -52,14 +51,21 @@ class Connection:
     def log_text(self, run_id: str, text: str, name: str) -> None:
         self._client.log_text(run_id, text, name)
 
-    def close_run(self, run_id: str, status: str, description: str, files: dict[str, str | None]) -> None:
+    def close_run(
+        self, run_id: str, status: str, ended: float, description: str, files: dict[str, str | None]
+    ) -> None:
         for file, place in files.items():
             self._client.log_artifact(run_id, file, place)
         self._client.set_tag(run_id, "mlflow.note.content", description)
-        self._client.set_terminated(run_id, status)
+        self._client.set_terminated(run_id, status, int(1000 * ended))
 
     def download(self, run_id: str, name: str, folder: str) -> str:
         return self._client.download_artifacts(run_id, name, folder)
+
+    def experiments(self) -> dict[str, str]:
+        """The names of the experiments that deepkac made, by id."""
+        found = self._client.search_experiments()
+        return {one.experiment_id: one.name for one in found if EXPERIMENT_TAGS.keys() <= one.tags.keys()}
 
     def _active_run(self, run_id: str | None) -> Run | None:
         try:
@@ -82,7 +88,7 @@ class Connection:
     def _create_experiment(self, name: str) -> str:
         artifacts = Path(self._file).with_name("mlartifacts").as_uri() if self._file else None
         try:
-            return self._client.create_experiment(name, artifacts, _EXPERIMENT_TAGS)
+            return self._client.create_experiment(name, artifacts, EXPERIMENT_TAGS)
         except MlflowException:
             if rival := self._client.get_experiment_by_name(name):  # another client of the server was first
                 return rival.experiment_id

@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
 
 from deepkac.core.files import atomic_path
 
@@ -23,6 +25,21 @@ def figure(path: Path, *, columns: int = 1, rows: int = 1, title: str = "") -> I
     yield axes
     with atomic_path(path) as scratch:
         canvas.savefig(scratch, dpi=110)
+
+
+def logarithmic(panel: Any, *axes: str) -> None:
+    """Make "x", "y" or both logarithmic, with plain labels. A narrow range widens to whole powers of ten."""
+    for name in axes:
+        values = np.concatenate([[], *(getattr(line, f"get_{name}data")() for line in panel.lines)])
+        if len(positive := values[(values > 0) & np.isfinite(values)]):
+            low, high = positive.min() / 1.2, positive.max() * 1.2
+            if high < 100 * low:
+                low = 10 ** np.floor(np.log10(positive.min())) / 1.2
+                high = 10 ** np.ceil(np.log10(positive.max())) * 1.2
+            panel.set(**{f"{name}scale": "log", f"{name}lim": (low, high)})
+            axis = getattr(panel, f"{name}axis")
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_locator(NullLocator())  # hundreds of ticks, which take longer than all the rest
 
 
 def literal(text: str) -> str:

@@ -34,6 +34,7 @@ class Record:
     cwd: str = field(default_factory=os.getcwd)
     status: str = RUNNING
     error: str | None = None
+    ended: float | None = None  # Unix time
     sweep: str | None = None  # the id of the sweep that this run is a job of
     labels: dict[str, str] = field(default_factory=dict)  # what sets it apart in that sweep
     tags: dict[str, str] = field(default_factory=dict)

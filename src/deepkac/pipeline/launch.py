@@ -101,8 +101,7 @@ def _run_in_sweep(sweep: Sweep, path: Path, cfg: DictConfig, hydra: Any) -> floa
         if sweep.is_ours:
             raise
     finally:
-        outcome = record.error or f"{record.objective} {record.metrics.get(record.objective or '')}"
-        say(f"[{hydra.job.num}] {record.name}: {record.status.lower()}, {outcome}")
+        say(f"[{hydra.job.num}] {record.name}: {record.status.lower()}. {record.error or ''}".rstrip())
     if record.status != FINISHED:
         return worst
     value = choose("objective", str(record.objective), record.metrics | record.details)

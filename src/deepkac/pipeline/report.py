@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 
 from deepkac.core.files import atomic_path
-from deepkac.pipeline.figures import figure, literal
+from deepkac.pipeline.figures import figure, literal, logarithmic
 from deepkac.pipeline.folder import FINISHED, RunFolder
 from deepkac.pipeline.task import aligned
 
@@ -21,6 +22,7 @@ Groups = dict[Labels, list[RunFolder]]
 
 PROBLEMS = ("pde", "sde")  # errors of different problems do not share a panel
 MOST_PANELS, MOST_LINES = 4, 20  # across a figure, and in one panel; rows are capped like lines
+_COLOURS = [colormaps["tab20"](shade + 2 * hue) for shade in (0, 1) for hue in range(10)]
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
 
@@ -42,7 +44,9 @@ def write_report(jobs: Sequence[RunFolder], folder: Path) -> str:
         done = sum(job.record.status == FINISHED for job in group)
         statistics = [_mean_and_spread(group, metric) for metric in metrics]
         count = str(done) if done == len(group) else f"{done} of {len(group)}"
-        readable.append((*names, count, *(_cell(*pair) for pair in statistics)))
+        readable.append(
+            (*names, count, *(_cell(metric, *pair) for metric, pair in zip(metrics, statistics, strict=True)))
+        )
         exact.append(
             [*names, len(group), done, *("" if math.isnan(x) else x for xs in statistics for x in xs)]
         )
@@ -70,12 +74,14 @@ def _mean_and_spread(jobs: Iterable[RunFolder], metric: str) -> tuple[float, flo
     ) > 1 else math.nan
 
 
-def _cell(mean: float, spread: float) -> str:
-    """As many digits of the mean as its spread leaves meaningful."""
+def _cell(metric: str, mean: float, spread: float) -> str:
+    """Two digits of an error; of anything else, as many as its spread leaves meaningful."""
     if math.isnan(mean):
         return ""
+    if metric.startswith("error/") or metric == "half_width":
+        return f"{mean:.1e} ± {spread:.0e}" if spread > 0 else f"{mean:.1e}"
     if not (spread > 0 and mean):
-        return f"{mean:.2e}" if 0 < abs(mean) < 1e-2 else f"{mean:.7g}"
+        return f"{mean:.3g}" if metric == "seconds" else f"{mean:.7g}"
     digits = min(10, max(2, 2 + math.floor(math.log10(abs(mean))) - math.floor(math.log10(spread))))
     if 1e-2 <= abs(mean) < 1e6:
         return f"{mean:.{max(0, digits - 1 - math.floor(math.log10(abs(mean))))}f} ± {spread:.2g}"
@@ -108,7 +114,7 @@ def _latex(rows: list[tuple[str, ...]]) -> str:
 def _plot_against_time(jobs: list[RunFolder], errors: list[str], path: Path) -> None:
     """A line for each run while it trained, and a dot for its final error."""
 
-    def draw(panel: Any, group: list[RunFolder], metric: str, style: dict[str, str]) -> None:
+    def draw(panel: Any, group: list[RunFolder], metric: str, style: dict[str, Any]) -> None:
         for job in group:
             curve = [(row["seconds"], row[metric]) for row in job.history if metric in row]
             if curve:
@@ -121,7 +127,7 @@ def _plot_against_time(jobs: list[RunFolder], errors: list[str], path: Path) -> 
 
 
 def _plot_against_dimension(jobs: list[RunFolder], errors: list[str], path: Path) -> None:
-    def draw(panel: Any, group: list[RunFolder], metric: str, style: dict[str, str]) -> None:
+    def draw(panel: Any, group: list[RunFolder], metric: str, style: dict[str, Any]) -> None:
         points = sorted(
             (part[0].record.details["dim"], _mean_and_spread(part, metric)[0])
             for part in _grouped(group, keys.__contains__).values()
@@ -151,9 +157,8 @@ def _plot(
             for metric, panel in zip(metrics, panels, strict=False):
                 for labels, group in _grouped(row, names_a_line).items():
                     if (number := lines.index(labels)) < MOST_LINES:
-                        draw(panel, group, metric, {"color": f"C{number}", "label": _name(labels)})
-                if any((np.asarray(line.get_ydata()) > 0).any() for line in panel.lines):
-                    panel.set(xscale="log", yscale="log")
+                        draw(panel, group, metric, {"color": _COLOURS[number], "label": _name(labels)})
+                logarithmic(panel, "x", "y")
                 panel.set(xlabel=across, ylabel=literal(metric), title=_name(problem))
                 panel.set_visible(bool(panel.lines))
         legend = {line.get_label(): line for panel in axes for line in panel.get_legend_handles_labels()[0]}

@@ -12,7 +12,7 @@ from deepkac.pde.accuracy import Scorer, Traces
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution import Solution
 from deepkac.pde.solve import check, solve
-from deepkac.pipeline.figures import figure
+from deepkac.pipeline.figures import figure, logarithmic
 from deepkac.pipeline.task import History, Outcome, Task, aligned, build
 
 BASELINES = {"multilevel_picard": "multilevel Picard"}
@@ -102,7 +102,7 @@ class SolveTask(Task):
 
 
 def _plot_errors(history: History, seconds: float, errors: dict[str, float], path: Path) -> None:
-    """Errors during training, with a dot for each final one. Without a reference, the training's own losses."""
+    """Errors during training, with a dot for each final one; without a reference, the losses."""
     prefix = "error/" if errors else "train/"
     names = [f"error/{name}" for name in errors] or {
         key: None for row in history for key in row if prefix in key
@@ -119,8 +119,7 @@ def _plot_errors(history: History, seconds: float, errors: dict[str, float], pat
             panel.plot(*curve, color=colour, label=None if errors else short)
             if errors:
                 panel.plot(seconds, errors[short], "o", color=colour, label=short.replace("_", " "))
-        if any(value > 0 for line in panel.lines for value in line.get_ydata(orig=False)):
-            panel.set_yscale("log")
+        logarithmic(panel, "y")
         panel.set(xlabel="seconds", ylabel="relative error" if errors else "")
         panel.legend(frameon=False, fontsize="small")
 

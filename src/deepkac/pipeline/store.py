@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from deepkac.core.errors import DeepkacError, InputError
+from deepkac.pipeline.task import aligned
+from deepkac.pipeline.views import links
 
 _SQLITE = "sqlite:///"
 _ENVIRONMENT = {
@@ -77,7 +79,10 @@ class Store:
         if self.is_server:
             raise InputError(f"{self} is a server already. Open that address in a browser.")
         self._require_file()
-        print(f"MLflow is starting on http://127.0.0.1:{port}", flush=True)
+        address = f"http://127.0.0.1:{port}"
+        print(f"MLflow is starting on {address}", flush=True)
+        for experiment_id, name in self.ask("experiments").items():
+            print(f"\nExperiment {name}\n{aligned(links(address, experiment_id))}\n", flush=True)
         options = ["--backend-store-uri", self.uri, "--host", "127.0.0.1", "--port", str(port)]
         words = [sys.executable, "-P", "-m", "mlflow", "ui", *options, "--workers", "1"]
         os.execve(sys.executable, words, _ENVIRONMENT | os.environ)

@@ -39,6 +39,7 @@ from deepkac.pipeline.preflight import Grid
 from deepkac.pipeline.task import aligned, plain
 from deepkac.pipeline.terminal import command, explain, say
 from deepkac.pipeline.tracking import Tracker
+from deepkac.pipeline.views import colour_tag
 
 PLAN, REPORT, _STOP = "sweep.json", "report", ".stop"
 POLL_SECONDS = 0.2
@@ -57,7 +58,7 @@ class Plan:
     """sweep.json."""
 
     words: list[str]
-    swept: list[str]  # the keys that differ between jobs
+    swept: dict[str, list[str]]  # the keys that differ between jobs, and their values
     jobs: int | None  # None if a sweeper decides as it goes
     cores: int | None  # for each job, if several run at once on this machine
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -98,7 +99,15 @@ def _running(typed: Typed, config: Any) -> Iterator[None]:
             )
             RunFolder.create(path, record, OmegaConf.create({"tracking": plain(config.tracking)}))
             write_json(
-                path / PLAN, asdict(Plan(words=typed.words, swept=grid.swept, jobs=grid.jobs, cores=cores))
+                path / PLAN,
+                asdict(
+                    Plan(
+                        words=typed.words,
+                        swept={key: grid.values[key] for key in grid.swept},
+                        jobs=grid.jobs,
+                        cores=cores,
+                    )
+                ),
             )
         (path / _STOP).unlink(missing_ok=True)
         sweep = Sweep.open(path)
@@ -144,7 +153,11 @@ class Sweep:
     def job_record(self, overrides: list[str]) -> Record:
         typed = dict(word.partition("=")[::2] for word in overrides)
         labels = {key.lstrip("+"): typed[key] for key in self.plan.swept if key in typed}
-        tags = {"sweep": self.plan.id}
+        setting = 0  # the same number, and so the same colour, for jobs that differ only in their seed
+        for key, values in self.plan.swept.items():
+            if key != "seed" and typed.get(key) in values:
+                setting = setting * len(values) + values.index(typed[key])
+        tags = {"sweep": self.plan.id} | colour_tag(setting)
         if parent := self.folder.record.mlflow_run_id:
             tags["mlflow.parentRunId"] = parent
         name = " ".join(f"{key}={value}" for key, value in labels.items()) or " ".join(overrides) or "job"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from deepkac.core.signals import StopRequest
-from deepkac.pipeline.folder import CONFIG, HISTORY, RunFolder
+from deepkac.pipeline.folder import CONFIG, HISTORY, RUNNING, RunFolder
 from deepkac.pipeline.provenance import provenance
 from deepkac.pipeline.store import Store, StoreError, without_passwords
 from deepkac.pipeline.task import History, plain
@@ -28,7 +28,7 @@ class Tracker:
         self._failed = False
 
     def start(self) -> None:
-        self.record.all_sent = False
+        self.record.status, self.record.ended, self.record.all_sent = RUNNING, None, False
         if self.settings.enabled:
             with StopRequest().deferring(), self._attempt():  # or the new run's id would be lost
                 self._open()
@@ -42,7 +42,7 @@ class Tracker:
         self.folder.save()
 
     def finish(self) -> None:
-        self.record.all_sent = False
+        self.record.ended, self.record.all_sent = self.record.ended or time.time(), False
         self.folder.save()
         if not self.settings.enabled:
             return
@@ -63,7 +63,11 @@ class Tracker:
         if not self.record.all_sent:
             return [*rows, ("MLflow", f"incomplete; to send it later: {command('resume', self.folder.path)}")]
         if self.store.is_server:
-            page = f"/#/experiments/{self._experiment_id}/runs/{run_id}" if self._run_id else ""
+            page = (
+                f"/#/experiments/{self._experiment_id}/runs/{run_id}?workflowType=machine_learning"
+                if self._run_id
+                else ""
+            )
             return [*rows, ("MLflow UI", str(self.store).rstrip("/") + page)]
         elsewhere = [] if self.store.uri == Store().uri else [str(self.store)]
         return [*rows, ("MLflow run", str(run_id)), ("MLflow UI", command("ui", *elsewhere))]
@@ -99,7 +103,9 @@ class Tracker:
     def _send_outcome(self) -> None:
         record, history, root = self.record, self.folder.history, self.folder.path
         last_step = history[-1]["step"] + 1 if history else 0
-        self._send_rows([{**record.details, **record.metrics, "step": last_step, "time": time.time()}])
+        self._send_rows(
+            [{**record.details, **record.metrics, "step": last_step, "time": record.ended or 0.0}]
+        )
         paths = [root / name for name in [HISTORY, *record.files]]
         files = {
             str(file): file.parent.relative_to(root).as_posix() if file.parent != root else None
@@ -108,7 +114,7 @@ class Tracker:
             if file.is_file() and file.stat().st_size <= LARGEST_ARTIFACT
         }
         description = textwrap.indent((record.error or record.summary)[-4000:], "    ")  # Markdown code
-        self.store.ask("close_run", self._run_id, record.status, description, files)
+        self.store.ask("close_run", self._run_id, record.status, record.ended, description, files)
 
     def _send_rows(self, rows: History) -> None:
         metrics = [
