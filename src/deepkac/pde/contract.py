@@ -40,13 +40,16 @@ def call_checked(
     """Call a user's function, which must return finite numbers in one of the named `shapes`."""
     call = f"{name}({', '.join(arguments)})"
     given = ", ".join(f"{key} {tuple(value.shape)}" for key, value in arguments.items())
-    copies = [argument.clone() for argument in arguments.values()]
     try:
-        result = function(*copies)
+        with torch.enable_grad():  # solvers differentiate it, in all but t
+            copies = [
+                value.clone().detach().requires_grad_(key != "t").clone() for key, value in arguments.items()
+            ]
+            result = function(*copies)
     except Exception as error:
         raise InputError(
-            f"{call} raised {type(error).__name__}: {error}\nIt must accept torch tensors of dtype "
-            f"{copies[0].dtype} on {copies[0].device}, in batches: {given}."
+            f"{call} raised {type(error).__name__}: {error}\nIt must be written in torch, for tensors of dtype "
+            f"{arguments['x'].dtype} on {arguments['x'].device}, in batches: {given}."
         ) from error
     if not all(map(torch.equal, copies, arguments.values())):
         raise InputError(f"{call} changes its arguments in place. Write `x = x - 1` for `x -= 1`, and so on.")
@@ -65,7 +68,7 @@ def call_checked(
             f"each of the B points. {hint or 'Sum over coordinates with .sum(-1); use t[:, None] beside x.'}"
         )
     require_finite(call, result, arguments)
-    return result
+    return result.detach()
 
 
 def require_finite(call: str, result: Tensor, arguments: dict[str, Tensor]) -> None:

@@ -49,7 +49,7 @@ class Coordinates(nn.Module):
         """∂ξ/∂t at a fixed x."""
         return -self.travel / self.spread / self.horizon
 
-    def rounding(self) -> float:
+    def rounding(self) -> Tensor:
         """The largest change in ξ that rounding x can make."""
         size = 1.0 if self.logarithmic else self.first.abs() + self.travel.abs() + self.spread
-        return float((torch.finfo(self.spread.dtype).eps * size / self.spread).max())
+        return (torch.finfo(self.spread.dtype).eps * size / self.spread).max()

@@ -6,33 +6,43 @@ from torch import Tensor
 from deepkac.pde.equation import Equation
 from deepkac.pde.pilot import Pilot
 
+_MARGIN = 3.0
+
 
 class Footprint:
-    """Each coordinate's mean and variance (N + 1, d) at equally spaced times, in logs for a geometric motion."""
+    """The pilot's cloud at equally spaced times, in logs for a geometric motion.
 
-    def __init__(self, equation: Equation, mean: Tensor, variance: Tensor) -> None:
-        self.equation, self.mean, self.variance = equation, mean.to(equation.x0), variance.to(equation.x0)
+    `mean` and `variance` are (N + 1, d). `shell` (N + 1, 2) holds the least and the greatest mean square of
+    a path's standardised coordinates: in many dimensions, paths avoid the centre as surely as the far field.
+    """
+
+    def __init__(self, equation: Equation, mean: Tensor, variance: Tensor, shell: Tensor) -> None:
+        self.equation = equation
+        self.mean, self.variance, self.shell = (part.to(equation.x0) for part in (mean, variance, shell))
 
     @classmethod
     def of(cls, equation: Equation, pilot: Pilot) -> "Footprint":
-        variance, mean = torch.var_mean(equation.process.chart(pilot.x), dim=1)
-        return cls(equation, mean, variance)
+        points = equation.process.chart(pilot.x)
+        variance, mean = torch.var_mean(points, dim=1, keepdim=True)
+        radii = _squares(points, mean, variance).mean(-1)
+        return cls(equation, mean[:, 0], variance[:, 0], torch.stack(radii.aminmax(dim=1), -1))
 
     def covers(self, t: Tensor, x: Tensor) -> Tensor:
-        """Whether each point is no further from the paths at its time than paths ever stray: (B,)."""
+        """Whether each point lies about where paths go at its time: (B,)."""
         position = t / self.equation.horizon * (len(self.mean) - 1)
         before = position.long().clamp(max=len(self.mean) - 2)
-        share = (position - before)[:, None]
-        mean = torch.lerp(self.mean[before], self.mean[before + 1], share)
-        # Within the first interval the cloud may grow from a point, and the mean bends between any two.
-        blur = (self.mean[before + 1] - self.mean[before]).square() * share * (
-            1 - share
-        ) + 1e-3 * self.variance[-1]
-        variance = torch.lerp(self.variance[before], self.variance[before + 1], share) + blur
-        rounding = (1e-5 * mean).square() + torch.finfo(x.dtype).tiny
-        squares = (self.equation.process.chart(x) - mean).square() / (variance + rounding)
-        return (squares.amax(-1) < 100) & (squares.mean(-1) < self._most_mean_square)
+        share, after = (position - before)[:, None], before + 1
+        move = self.mean[after] - self.mean[before]
+        # Between two dates the cloud may grow quickly at first, and its mean may bend.
+        variance = torch.lerp(self.variance[before], self.variance[after], share.sqrt())
+        variance += move.square() * (share * (1 - share) / 4) + 1e-3 * self.variance[-1]
+        squares = _squares(self.equation.process.chart(x), self.mean[before] + share * move, variance)
+        inner = torch.minimum(self.shell[before, 0], self.shell[after, 0]) * (before > 0) / _MARGIN
+        outer = torch.maximum(self.shell[before, 1], self.shell[after, 1]) * _MARGIN + 1
+        radius = squares.mean(-1)
+        return (radius >= inner - 0.05) & (radius <= outer) & (squares.amax(-1) <= 100 + 10 * outer)
 
-    @property
-    def _most_mean_square(self) -> float:
-        return 30.0 if self.equation.noise_dim < 10 else 12.0
+
+def _squares(points: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+    rounding = (1e-5 * mean).square() + torch.finfo(points.dtype).tiny
+    return (points - mean).square() / (variance + rounding)

@@ -38,30 +38,45 @@ def advance(equation: Equation, x: Tensor, begin: Tensor, end: Tensor, steps: in
 class Grid:
     """Each path's own `times` (N + 1, B) and increments `dw` (N, B, m).
 
-    Every `stride`-th time before T is a node, and Σ weights·φ(node) stands for ∫φ dt.
+    Every `stride`-th time before T is a node, and Σ weights·φ(node) stands for ∫φ dt. Only the `weighted`
+    nodes have any weight. Random nodes crowd towards both ends, where u changes fastest.
     """
 
     times: Tensor
     dw: Tensor
     weights: Tensor
+    weighted: range
 
     @property
     def stride(self) -> int:
         return len(self.dw) // len(self.weights)
 
     @classmethod
-    def draw(cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise) -> "Grid":
-        """`begin` (B,), then a randomly shifted, so unbiased, lattice that crowds at both ends."""
-        span = equation.horizon - begin
-        lattice = torch.arange(nodes - 1, device=begin.device)[:, None] + noise.uniform(len(begin))
-        angles = torch.cat([torch.zeros_like(begin)[None], lattice * (math.pi / (nodes - 1))])
-        weights = span * angles.sin() * (math.pi / 2 / (nodes - 1))
-        at_nodes = begin + span * (angles / 2).sin().square()
-        ends = torch.cat([at_nodes[1:], torch.full_like(begin, equation.horizon)[None]])
-        stride = 1 if process_steps == 1 else math.ceil(process_steps * math.pi / 2 / (nodes - 1))
-        fractions = torch.arange(stride).to(begin)[:, None] / stride
-        times = torch.cat([torch.lerp(at_nodes[:, None], ends[:, None], fractions).flatten(0, 1), ends[-1:]])
-        return cls(times, increments(equation, times, len(begin), noise), weights)
+    def lattice(
+        cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise
+    ) -> "Grid":
+        """`begin` (B,), then a randomly shifted lattice, whose sum is unbiased."""
+        shifted = (torch.arange(nodes - 1).to(begin)[:, None] + noise.uniform(len(begin))) / (nodes - 1)
+        places = torch.cat([torch.zeros_like(begin)[None], shifted])
+        return cls._warped(equation, begin, places, 1 / (nodes - 1), range(1, nodes), process_steps, noise)
+
+    @classmethod
+    def strata(
+        cls, equation: Equation, begin: Tensor, count: int, process_steps: int, noise: Noise
+    ) -> "Grid":
+        """The starts of `count` random strata, each followed by a random node within it.
+
+        The sum from any start on is unbiased. From a node of a lattice it is not, and labels made there
+        amplify whatever varies faster in time than the lattice does.
+        """
+        shifted = (torch.arange(-1, count).to(begin)[:, None] + noise.uniform(len(begin))) / (count - 1)
+        edges = shifted.clamp(0, 1)
+        lengths = edges.diff(dim=0)
+        places = torch.stack([edges[:-1], edges[:-1] + lengths * noise.uniform(*lengths.shape)], 1).flatten(
+            0, 1
+        )
+        shares = torch.stack([0 * lengths, lengths], 1).flatten(0, 1)
+        return cls._warped(equation, begin, places, shares, range(1, 2 * count, 2), process_steps, noise)
 
     @classmethod
     def even(cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise) -> "Grid":
@@ -69,11 +84,36 @@ class Grid:
         shares = torch.linspace(0, 1, nodes * math.ceil(process_steps / nodes) + 1).to(begin)[:, None]
         span = equation.horizon - begin
         times = begin + shares * span
-        return cls(times, increments(equation, times, len(begin), noise), (span / nodes).expand(nodes, -1))
+        dw = increments(equation, times, len(begin), noise)
+        return cls(times, dw, (span / nodes).expand(nodes, -1), range(nodes))
+
+    @classmethod
+    def _warped(
+        cls,
+        equation: Equation,
+        begin: Tensor,
+        places: Tensor,
+        shares: Tensor | float,
+        weighted: range,
+        process_steps: int,
+        noise: Noise,
+    ) -> "Grid":
+        """Nodes at `places` in [0, 1], each standing for its share of that range, mapped to times by sin²."""
+        span, angles = equation.horizon - begin, places * (math.pi / 2)
+        at_nodes = begin + span * angles.sin().square()
+        ends = torch.cat([at_nodes[1:], torch.full_like(begin, equation.horizon)[None]])
+        stride = 1 if process_steps == 1 else math.ceil(process_steps * math.pi / 2 / (len(places) - 1))
+        fractions = torch.arange(stride).to(begin)[:, None] / stride
+        times = torch.cat([torch.lerp(at_nodes[:, None], ends[:, None], fractions).flatten(0, 1), ends[-1:]])
+        weights = span * (2 * angles).sin() * shares * (math.pi / 2)
+        return cls(times, increments(equation, times, len(begin), noise), weights, weighted)
 
     def coarsened(self) -> "Grid":
         """The same Brownian paths with every other step and node."""
-        return Grid(self.times[::2], self.dw[::2] + self.dw[1::2], 2 * self.weights[::2])
+        weights = 2 * self.weights[::2]
+        return Grid(
+            self.times[::2], self.dw[::2] + self.dw[1::2], weights, range(self.weighted.start, len(weights))
+        )
 
     def cross(self, equation: Equation, node: int, x: Tensor, tilt: Tensor | None = None) -> Tensor:
         """X at the next node, with the extra drift σ·tilt."""

@@ -23,7 +23,7 @@ from deepkac.pde.paths import Grid
 
 @dataclass(frozen=True)
 class Node:
-    """û and the PDE's residual at one time of each path."""
+    """û and the PDE's residual at one time of each path. Where it was not probed, the residual is zero."""
 
     t: Tensor
     x: Tensor
@@ -34,8 +34,8 @@ class Node:
     growth: Tensor  # ∂f/∂y
     tilt: Tensor  # ∂f/∂z
     residual: Tensor
-    residual_gradient: Tensor | None
-    feedback: Tensor | None  # the mean rate at which the tilt pulls neighbouring paths apart
+    residual_gradient: Tensor | None = None
+    feedback: Tensor | None = None  # the mean rate at which the tilt pulls neighbouring paths apart
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,13 @@ def walk(
     start: Tensor,
     grid: Grid,
     signs: Tensor,
-    delta: float,
+    delta: Tensor,
     *,
     steered: bool,
     strength: float = 1.0,
     with_gradients: bool = False,
 ) -> Walk:
-    """Follow the tilted paths from `start`. `strength` multiplies f; `signs` is (nodes, B, m + 1).
+    """Follow the tilted paths from `start`. `strength` multiplies f; `signs` is (weighted nodes, B, m + 1).
 
     If `steered`, the tilt changes quickly along a path, and a step uses Heun's mean of it at both ends.
     Frozen at the start, it would lead the paths to other places than those that decide u.
@@ -71,13 +71,16 @@ def walk(
     times = grid.times[:: grid.stride]
     nodes, departures, arrivals = [], [], []
     for index, (t, h) in enumerate(zip(times, times.diff(dim=0), strict=False)):
-        nodes.append(examine(answer, t, x, signs[index], delta, strength, with_gradients))
+        if index in grid.weighted:
+            nodes.append(
+                examine(answer, t, x, signs[grid.weighted.index(index)], delta, strength, with_gradients)
+            )
+        else:
+            nodes.append(_glance(answer, t, x, strength))
         tilt = limited(nodes[-1].tilt, h)
         if steered:
-            ahead = times[index + 1], grid.cross(equation, index, x, tilt)
-            y, gradient = answer.evaluate(*ahead)
-            tilt_ahead = equation.linearised(*ahead, y, equation.z(*ahead, gradient), strength)[2]
-            tilt = torch.lerp(tilt, limited(tilt_ahead, h), 0.5)
+            ahead = _glance(answer, times[index + 1], grid.cross(equation, index, x, tilt), strength)
+            tilt = torch.lerp(tilt, limited(ahead.tilt, h), 0.5)
         with torch.set_grad_enabled(with_gradients):
             departures.append(x.detach().requires_grad_(with_gradients))
             arrivals.append(grid.cross(equation, index, departures[-1], tilt))
@@ -89,12 +92,19 @@ def walk(
     return Walk(nodes, departures, arrivals, gamma, terms, end_gradient)
 
 
+def _glance(answer: SmoothAnswer, t: Tensor, x: Tensor, strength: float) -> Node:
+    y, gradient = answer.evaluate(t, x)
+    z = answer.equation.z(t, x, gradient)
+    f, growth, tilt = answer.equation.linearised(t, x, y, z, strength)
+    return Node(t, x, y, gradient, z, f.detach(), growth, tilt, torch.zeros_like(y))
+
+
 def examine(
     answer: SmoothAnswer,
     t: Tensor,
     x: Tensor,
     signs: Tensor,
-    delta: float,
+    delta: Tensor,
     strength: float = 1.0,
     with_gradient: bool = False,
 ) -> Node:
@@ -109,7 +119,7 @@ def examine(
         probe = _probe(z.detach(), signs, answer.aligned)
         push = sigma.times(probe)
     # Lengths differ from path to path, so that rounding x ± push cannot be biased.
-    later = t + torch.linspace(0.7 * delta, 1.3 * delta, len(t), dtype=t.dtype, device=t.device)
+    later = t + delta * torch.linspace(0.7, 1.3, len(t), dtype=t.dtype, device=t.device)
     h = (later - t)[:, None]
     reach = h.sqrt() * push.detach()
     sides = torch.stack([reach, -reach])
@@ -146,10 +156,12 @@ def choose_probes(answer: SmoothAnswer, t: Tensor, x: Tensor, noise: Noise) -> N
     answer.aligned.copy_(along_z < plain)
 
 
-def probe_time(answer: SmoothAnswer, share: float) -> float:
+def probe_time(answer: SmoothAnswer, share: float) -> Tensor:
     """A `delta` of this share of the horizon, or longer where rounding x would swamp so short a move."""
     rounding = answer.coordinates.rounding()
-    return answer.equation.horizon * min(max(share, (100 * rounding) ** 2, 1e6 * share * rounding), 0.01)
+    return answer.equation.horizon * torch.maximum((100 * rounding) ** 2, 1e6 * share * rounding).clamp(
+        share, 0.01
+    )
 
 
 def discounts(growth: Tensor, times: Tensor) -> Tensor:

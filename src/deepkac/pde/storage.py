@@ -44,7 +44,7 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
             "settings": answer.settings,
             "state": dict(answer.state_dict()),
         },
-        "footprint": [footprint.mean, footprint.variance],
+        "footprint": [footprint.mean, footprint.variance, footprint.shell],
         "probes": probes,
         "fingerprint": _fingerprint(answer.equation, probes),
     }

@@ -83,10 +83,10 @@ class _Residuals(Sampler):
     answer: SmoothAnswer
 
     def draw(self, paths: int, nodes: int, noise: Noise, *, checked: bool) -> Draw:
-        grid = Grid.draw(
+        grid = Grid.lattice(
             self.equation, self.x.new_full((paths,), self.t), nodes, self._process_steps(nodes), noise
         )
-        signs = noise.normal(nodes, paths, self.equation.noise_dim + 1).sign_()
+        signs = noise.normal(nodes - 1, paths, self.equation.noise_dim + 1).sign_()
         delta = probe_time(self.answer, _PROBE_SHARE)
         start, steered = self.x.expand(paths, -1), self.traits.steered
         fine = walk(self.answer, start, grid, signs, delta, steered=steered)
@@ -94,14 +94,14 @@ class _Residuals(Sampler):
         twins = _twins(fine, grid) if self.equation.process.exact and not steered else None
         if not checked:
             return Draw(values, twins, None)
-        coarse = walk(self.answer, start, grid.coarsened(), signs[::2], 2 * delta, steered=steered)
+        coarse = walk(self.answer, start, grid.coarsened(), signs[1::2], 2 * delta, steered=steered)
         trail = Trail(*map(fine.stacked, ("t", "x", "y", "z")), fine.discounts[:-1], grid.weights)
         other_signs = noise.normal(*signs.shape).sign_()
         again = [
             examine(self.answer, n.t, n.x, s, delta).residual
-            for n, s in zip(fine.nodes, other_signs, strict=True)
+            for n, s in zip(fine.nodes[1:], other_signs, strict=True)
         ]
-        gaps = torch.stack(again) * trail.discounts * grid.weights - fine.terms[:-1]
+        gaps = torch.stack(again) * (trail.discounts * grid.weights)[1:] - fine.terms[1:-1]
         probe_squares = gaps.double().square().sum(0) / 2
         # The fine paths summed at the coarse nodes tell the step's effect from the quadrature's noise.
         thinned = (2 * fine.terms[:-1:2].sum(0) + fine.terms[-1]).double()

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 
 from deepkac.core.noise import Noise
+from deepkac.core.ranks import mean_over_ranks
+from deepkac.pde.networks.structured import E
+from deepkac.pde.optimizers import Optimizer
 from deepkac.pde.solvers.descent import DescentSolver
 from deepkac.pde.solvers.labels import Labels
 
@@ -22,6 +25,12 @@ class LabelFitting(DescentSolver):
     fits: int
     batch: int
 
+    sizes: Tensor
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        super().__init__(optimizer)
+        self.register_buffer("sizes", torch.ones(2))
+
     def labels(self, step: int, noise: Noise) -> Labels:
         raise NotImplementedError
 
@@ -33,25 +42,24 @@ class LabelFitting(DescentSolver):
             labels = self.labels(step, noise)
             order = noise.uniform(len(labels.t)).argsort()
             batches = [self._examples(labels, rows) for rows in order.split(self.batch)]
-        sizes = None
+        seen = []
         for fit in range(self.fits):
             weight, *example = batches[fit % len(batches)]
-            losses = torch.stack(self.learner.misfits(*example)) @ weight
-            # Each error is divided by its own recent size, so that neither drowns the other.
-            seen = losses.detach() + 1e-14
-            sizes = seen if sizes is None else torch.lerp(sizes, seen, 0.3)
+            losses = (torch.stack(self.learner.misfits(*example)) * weight).sum(1)
+            seen.append(losses.detach().float() + 1e-14)
+            if step == fit == 0:
+                self.sizes.copy_(seen[0])
+            # Each error is divided by its size in earlier rounds, so that neither drowns the other. A batch's
+            # own size would play down rare large labels, which biases the fit; it only caps the wildest.
+            sizes = torch.maximum(self.sizes, seen[-1] / E("CAP", 30.0))
             # An error in u alone, which no gradient shows, must not be outweighed by a gradient that fits.
-            shares = torch.stack([1 / sizes[0], self.gradient_weight / sizes.sum()])
-            self.descend(
-                losses @ shares,
-                step * self.fits + fit,
-                self.steps * self.fits,
-                seen.sum(),
-            )
-        assert sizes is not None
-        return {"loss": sizes.sum(), "loss_u": sizes[0], "loss_gradient": sizes[1]}
+            shares = torch.stack([1 / sizes[0], self.gradient_weight / sizes.sum()]).to(losses.dtype)
+            self.descend(losses @ shares, step * self.fits + fit, self.steps * self.fits, seen[-1].sum())
+        mean = mean_over_ranks(torch.stack(seen).mean(0))
+        self.sizes.copy_((self.sizes * mean).sqrt())
+        return {"loss": mean.sum(), "loss_u": mean[0], "loss_gradient": mean[1]}
 
     def _examples(self, labels: Labels, rows: Tensor) -> list[Tensor]:
         *point, weight = (column.index_select(0, rows) for column in vars(labels).values())
         example = self.learner.examples(*point)
-        return [weight.to(example[0].dtype) / len(rows), *example]
+        return [weight.to(example[0].dtype).view(len(rows), -1).T / len(rows), *example]

@@ -3,6 +3,10 @@
 import math
 from dataclasses import replace
 
+import torch
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector
+
 from deepkac.core.checks import whole_number
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
@@ -32,6 +36,7 @@ class FixedPoint(LabelFitting):
     """
 
     can_be_cautious = True
+    mean_weights: Tensor
 
     def __init__(
         self,
@@ -63,7 +68,7 @@ class FixedPoint(LabelFitting):
         rounds, points, batch = E("ROUNDS", rounds), E("POINTS", points), E("BATCH", batch)
         difficulty = job.pilot.difficulty
         hardness = max(1.0, difficulty.nonlinearity) * (10 if job.cautious else 1)
-        nodes = min(32, round(E("NODES", 9) + 4 * math.log(hardness) + difficulty.stiffness / 2))
+        nodes = min(24, round(E("NODES", 8) + E("NH", 2.0) * math.log(hardness) + difficulty.stiffness / 2))
 
         # A strong f is switched on gradually, because Newton's method needs a good start.
         self.first_strength, ramp_share = 1 / hardness**1.5, min(0.4, 0.15 * math.log(hardness))
@@ -88,6 +93,21 @@ class FixedPoint(LabelFitting):
             depth=self.network.depth or E("DEPTH", 3),
         )
         self.learner.start_from(job.pilot)
+        self.register_buffer("mean_weights", parameters_to_vector(self.learner.parameters()).detach())
+
+    def advance(self, step: int, noise: Noise) -> dict[str, Tensor]:
+        """A round. The last ones are averaged, because each still follows the noise of its own paths."""
+        losses = super().advance(step, noise)
+        weights, averaged = list(self.learner.parameters()), step + 1 - int((1 - E("AVG", 0.25)) * self.steps)
+        if averaged > 0:
+            with torch.no_grad():
+                self.mean_weights.lerp_(parameters_to_vector(weights), 1 / averaged)
+                if step == self.steps - 1:
+                    for weight, mean in zip(
+                        weights, self.mean_weights.split([w.numel() for w in weights]), strict=True
+                    ):
+                        weight.copy_(mean.view_as(weight))
+        return losses
 
     def labels(self, step: int, noise: Noise) -> Labels:
         strength = self.first_strength ** (1 - step / self.ramp_steps) if step < self.ramp_steps else 1.0

@@ -14,10 +14,12 @@ from deepkac.pde.residual import Walk, probe_time, walk
 from deepkac.pde.smoothness import Smoothness
 from deepkac.pde.networks.structured import E
 
+_PROBE_SHARE = 3e-5  # longer than the error bar's, because ∇R is a second difference
+
 
 @dataclass(frozen=True)
 class Labels:
-    """Estimates of u (B,) and ∇u (B, d) at points (t, x), and the weight (B,) of each point."""
+    """Estimates of u (B,) and ∇u (B, d) at points (t, x), with each point's weight (B,), or one for each (B, 2)."""
 
     t: Tensor
     x: Tensor
@@ -27,42 +29,38 @@ class Labels:
 
 
 def labels_along_paths(
-    answer: SmoothAnswer, pilot: Pilot, paths: int, nodes: int, strength: float, noise: Noise
+    answer: SmoothAnswer, pilot: Pilot, paths: int, count: int, strength: float, noise: Noise
 ) -> Labels:
+    """`count` labelled points on each path, for f multiplied by `strength`."""
     equation, horizon = answer.equation, answer.equation.horizon
-    # Tilted paths go where u(0, x0) is decided. Half run untilted for a while, to where the process goes.
-    begin = (2 * noise.uniform(paths) - 1).clamp(min=0) * (0.9 * horizon)
+    # Tilted paths go where u(0, x0) is decided. Most run untilted for a while, to where the process goes.
+    begin = horizon * (1.2 * noise.uniform(paths) - 0.3).clamp(min=0)
     start = advance(equation, equation.starts(paths, noise), 0 * begin, begin, pilot.process_steps, noise)
-    grid = Grid.draw(equation, begin, nodes, pilot.process_steps, noise)
-    signs = noise.normal(nodes, paths, equation.noise_dim + 1).sign_()
-    delta = probe_time(answer, E("DELTA", 3e-5))
+    grid = Grid.strata(equation, begin, count, pilot.process_steps, noise)
+    signs = noise.normal(count, paths, equation.noise_dim + 1).sign_()
+    delta, pathwise = probe_time(answer, _PROBE_SHARE), not pilot.labels_by_ratio
     trip = walk(
-        answer,
-        start,
-        grid,
-        signs,
-        delta,
-        steered=pilot.steered,
-        strength=strength,
-        with_gradients=not pilot.labels_by_ratio,
+        answer, start, grid, signs, delta, steered=pilot.steered, strength=strength, with_gradients=pathwise
     )
 
-    # Half of a node's own weight lies ahead of it, less where a large discount cuts that stretch short.
-    own_weights = grid.weights / 2 / (1 + (-trip.stacked("growth") * grid.weights / 2).clamp(min=0))
-    later_terms = trip.terms[1:].flip(0).cumsum(0).flip(0) / trip.discounts[:-1]
-    u = trip.stacked("y") + own_weights * trip.stacked("residual") + later_terms
-    t, x, gradient = (trip.stacked(name).flatten(0, 1) for name in ("t", "x", "gradient"))
-    if pilot.labels_by_ratio:
-        z_corrections = _likelihood_ratio(trip.terms, grid, horizon) / trip.discounts[:-1, :, None]
-        gradient += equation.process.sigma(t, x).gradient_from(z_corrections.flatten(0, 1))
+    t, x, u, gradient = (
+        torch.cat([getattr(node, name) for node in trip.nodes[::2]]) for name in ("t", "x", "y", "gradient")
+    )
+    fade = (-E("TDV", 0.0) * grid.times[:: grid.stride] / horizon).exp()
+    u += ((trip.terms * fade).flip(0).cumsum(0).flip(0) / trip.discounts / fade)[:-1:2].flatten()
+    if pathwise:
+        gradient += _pathwise(
+            trip, grid, value_and_gradient(equation.g, trip.arrivals[-1])[1] - trip.end_gradient
+        )
     else:
-        mismatch = value_and_gradient(equation.g, trip.arrivals[-1])[1] - trip.end_gradient
-        gradient += _pathwise(trip, grid, own_weights, mismatch)
+        gradient += equation.process.sigma(t, x).gradient_from(_likelihood_ratio(trip, grid, horizon))
 
-    weight = (grid.weights * (nodes / horizon) + E("W0", 0.3)).flatten()
+    # Points count by the time that they stand for, and early ones more: they are the least tilted.
+    early = E("EARLY", 1.0) * 0.6 ** torch.arange(count).to(t)[:, None]
+    weight = (grid.weights[1::2] * (count / horizon) + early + E("W0", 0.3)).view(-1, 1).repeat(1, 2)
     if pilot.terminal_smoothness != Smoothness.SMOOTH:  # z grows towards T, and so does the labels' noise
-        weight *= (1.001 - t / horizon) ** E("WP", 0.5)
-    return _finite(Labels(t, x, u.flatten(), gradient, weight))
+        weight[:, 1] *= (1.001 - t / horizon) ** E("WP", 0.5)
+    return _finite(Labels(t, x, u, gradient, weight))
 
 
 def _finite(labels: Labels) -> Labels:
@@ -72,31 +70,41 @@ def _finite(labels: Labels) -> Labels:
         is_finite, torch.arange(len(is_finite), device=is_finite.device), is_finite.byte().argmax()
     )
     t, x, u, gradient, weight = (column.index_select(0, rows) for column in vars(labels).values())
-    return Labels(t, x, u, gradient, weight * is_finite)
+    return Labels(t, x, u, gradient, weight * is_finite[:, None])
 
 
-def _pathwise(trip: Walk, grid: Grid, own_weights: Tensor, at_end: Tensor) -> Tensor:
-    """The gradient of the correction, carried back along each path: (nodes·B, d)."""
-    # Without the tilt's own feedback, a strong f makes each correction overshoot.
-    feedback = (trip.stacked("feedback") * grid.times[:: grid.stride].diff(dim=0)).clamp(-3, 0.3)
-    ratios = (trip.discounts[1:] / trip.discounts[:-1] * feedback.exp())[..., None]
+def _pathwise(trip: Walk, grid: Grid, at_end: Tensor) -> Tensor:
+    """The gradient of the correction, carried back along each path to the labelled points: (count·B, d)."""
+    ratios = (trip.discounts[1:] / trip.discounts[:-1])[..., None]
     carried, corrections = at_end, []
-    for index in reversed(range(len(trip.nodes))):
-        source = trip.nodes[index].residual_gradient
-        assert source is not None
+    for index, node in reversed(list(enumerate(trip.nodes))):
         (carried,) = torch.autograd.grad(
             trip.arrivals[index], trip.departures[index], carried * ratios[index]
         )
-        corrections.append(torch.addcmul(carried, source, own_weights[index, :, None]))
-        carried = torch.addcmul(carried, source, grid.weights[index, :, None])
+        if node.residual_gradient is None or node.feedback is None:
+            corrections.append(carried)
+        else:
+            # Without the tilt's own feedback, a strong f makes each correction overshoot.
+            weight = grid.weights[index, :, None]
+            damping = ((node.feedback[:, None] - E("TDG", 0.0)) * weight / 2).clamp(-1.5, 0.15).exp()
+            carried = (carried * damping).addcmul_(node.residual_gradient, weight).mul_(damping)
     return torch.cat(corrections[::-1])
 
 
-def _likelihood_ratio(terms: Tensor, grid: Grid, horizon: float) -> Tensor:
-    """σᵀ∇ of the expected `terms`, by the weight ΔW/Δt: (nodes, B, m)."""
+def _likelihood_ratio(trip: Walk, grid: Grid, horizon: float) -> Tensor:
+    """σᵀ∇ of the correction, by the weight ΔW/Δt on each of its terms: (count·B, m)."""
     times = grid.times[:: grid.stride].T
     brownian = torch.cat([0 * grid.dw[:1], grid.dw.cumsum(0)])[:: grid.stride].transpose(0, 1)
-    gaps = times[:, None] - times[:, :-1, None]
+    gaps = times[:, None] - times[:, :-1:2, None]
     # A gap shorter than the network can resolve would only add noise.
-    weights = terms.T[:, None] * (gaps > 0) / (gaps.abs() + E("GAP", 1e-3) * horizon)
-    return (weights @ brownian - weights.sum(-1, keepdim=True) * brownian[:, :-1]).transpose(0, 1)
+    weights = (
+        trip.terms.T[:, None]
+        * (gaps > 0)
+        / (gaps.abs() + 1e-3 * horizon)
+        / trip.discounts[:-1:2].T[..., None]
+    )
+    return (
+        (weights @ brownian - weights.sum(-1, keepdim=True) * brownian[:, :-1:2])
+        .transpose(0, 1)
+        .flatten(0, 1)
+    )
