@@ -1,4 +1,7 @@
-"""Times the command line around the mathematics: start-up, tracking, a sweep's overhead and its report."""
+"""Times the command line around the mathematics: start-up, tracking, a sweep's overhead and its report.
+
+Arguments choose among the parts start_up, sweep and logging.
+"""
 
 import csv
 import json
@@ -24,10 +27,10 @@ def deepkac(folder: str, *words: str, status: int = 0) -> float:
     return seconds(folder, "-m", "deepkac", *words, status=status)
 
 
-def first_step(folder: str) -> float:
+def first_step(folder: str, *options: str) -> float:
     """From the command to the end of the first step of the main job, which is then stopped."""
     start = time.perf_counter()
-    words = [sys.executable, "-m", "deepkac", "pde=hjb", "solver=fixed_point"]
+    words = [sys.executable, "-m", "deepkac", "pde=hjb", "solver=fixed_point", *options]
     with subprocess.Popen(words, cwd=folder, stderr=subprocess.PIPE) as process:
         assert process.stderr is not None
         said = b""
@@ -55,21 +58,39 @@ def sweep(folder: str) -> dict[str, float]:
     }
 
 
+def start_up(folder: str) -> dict[str, float]:
+    return {
+        "import deepkac": min(seconds(folder, "-c", "import deepkac") for _ in range(3)),
+        "import deepkac; deepkac.solve": seconds(folder, "-c", "import deepkac; deepkac.solve"),
+        "deepkac --help": min(deepkac(folder, "--help") for _ in range(3)),
+        "a mistyped key": min(deepkac(folder, "pde.dmi=3", status=1) for _ in range(3)),
+        "a mistyped key in a sweep": deepkac(folder, "-m", "seed=0,1", "pde.dmi=3", status=1),
+        "first step, new store": first_step(folder),
+        "first step, existing store": first_step(folder),
+        "first step, no tracking": first_step(folder, "tracking.enabled=false"),
+        "a bad value": deepkac(folder, "pde.dim=-3", status=1),
+    }
+
+
+def logging(folder: str) -> dict[str, float]:
+    """The solver's clock stands still for curves, MLflow and checkpoints, and the wall clock does not."""
+    whole, exited = deepkac(folder, "pde=hjb", "solver=fixed_point", "hydra.run.dir=run"), time.time()
+    first, *_, last = csv.DictReader(Path(folder, "run", "history.csv").read_text().splitlines())
+    wall, solving = (float(last[key]) - float(first[key]) for key in ("time", "seconds"))
+    ended = json.loads(Path(folder, "run", "run.json").read_text())["ended"]
+    return {
+        "the main job": whole,
+        "  references, curves and logging": wall - solving,
+        "  the last upload, and exit": exited - ended,
+    }
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        times = {
-            "import deepkac": min(seconds(folder, "-c", "import deepkac") for _ in range(3)),
-            "import deepkac; deepkac.solve": seconds(folder, "-c", "import deepkac; deepkac.solve"),
-            "deepkac --help": min(deepkac(folder, "--help") for _ in range(3)),
-            "a mistyped key": min(deepkac(folder, "pde.dmi=3", status=1) for _ in range(3)),
-            "a mistyped key in a sweep": deepkac(folder, "-m", "seed=0,1", "pde.dmi=3", status=1),
-            "first step, new store": first_step(folder),
-            "first step, existing store": first_step(folder),
-            "a bad value": deepkac(folder, "pde.dim=-3", status=1),
-            **sweep(folder),
-        }
-    for name, value in times.items():
-        print(f"{name:32}{value:6.2f} s")
+    parts = {part.__name__: part for part in (start_up, sweep, logging)}
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            for label, value in parts[name](folder).items():
+                print(f"{label:36}{value:6.2f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -126,3 +126,11 @@ def test_jobs_that_run_together_hold_different_slots(tmp_path):
             pass
         with free_slot(tmp_path) as third:
             assert (first, second, third) == (0, 1, 1)
+
+
+@pytest.mark.parametrize(("task", "metric"), [("simulate", "seconds"), ("estimate", "error/theta")])
+def test_the_particle_tasks_sweep_too(deepkac, task, metric):
+    ran = deepkac("-m", f"task={task}", "sde=linear", "particles=20", "steps=20", "seed=0,1")
+    _, children = parent_and_children(deepkac)
+    assert all(metric in child.data.metrics for child in children.values())
+    assert (len(children), metric in ran.out) == (2, True)

@@ -8,14 +8,14 @@ from typing import Any
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from deepkac.core.errors import InputError
 from deepkac.pipeline.config import resolved
 from deepkac.pipeline.imports import load_libraries
 from deepkac.pipeline.terminal import FORESEEN
 
-MOST_JOBS = 100_000
+MOST_JOBS = 10_000
 
 
 class Grid:
@@ -46,22 +46,24 @@ class Grid:
             raise InputError(f"The sweep has more than {MOST_JOBS:,} jobs. Split it, or use a sweeper.")
 
     def check(self, *, on_this_machine: bool) -> None:
-        configs = {
-            " ".join(words): self.loader.load_sweep_config(self.config, words)
-            for words in self._distinct_jobs()
-        }
+        """Compose all the jobs first, so that a mistyped key does not wait for torch."""
+        configs = {" ".join(words): self._composed(words) for words in self._distinct_jobs()}
         load_libraries(self.config.tracking)
         from deepkac.pipeline.job import prepare
 
-        for name, config in configs.items():
-            config.hydra.job.id, config.hydra.job.num = "0", 0
-            config.hydra.runtime.output_dir = config.hydra.sweep.dir
-            HydraConfig.instance().set_config(config)
-            cfg = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        for name, cfg in configs.items():
             try:
-                prepare(resolved(cfg, config.hydra), on_this_machine=on_this_machine)
+                prepare(cfg, on_this_machine=on_this_machine)
             except FORESEEN as error:
                 raise InputError(f"No job was started, because of the job with {name}: {error}") from error
+
+    def _composed(self, words: list[str]) -> DictConfig:
+        config = self.loader.load_sweep_config(self.config, words)
+        config.hydra.job.id, config.hydra.job.num = "0", 0
+        config.hydra.runtime.output_dir = config.hydra.sweep.dir
+        HydraConfig.instance().set_config(config)  # for interpolations such as ${hydra:job.num}
+        cfg = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        return resolved(cfg, config.hydra)
 
     def _distinct_jobs(self) -> Iterator[list[str]]:
         """Every combination but for whole-number seeds; for a sweeper that chooses, a few of each key."""

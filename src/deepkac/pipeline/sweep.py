@@ -112,7 +112,7 @@ def _running(typed: Typed, config: Any) -> Iterator[None]:
         (path / _STOP).unlink(missing_ok=True)
         sweep = Sweep.open(path)
         Tracker(sweep.folder).start()
-        say(f"Sweep of {grid.jobs or 'several'} jobs in {path}")
+        say(f"Sweep in {path}" + (f", with {grid.jobs} jobs" if grid.jobs else ""))
         with StopRequest(sweep.stop).listening():
             try:
                 yield
@@ -122,7 +122,7 @@ def _running(typed: Typed, config: Any) -> Iterator[None]:
                 if not sweep.stopped_by():  # or else a launcher is complaining of the jobs that were stopped
                     sweep.end(crashed=True)
                     raise
-        sweep.end()
+            sweep.end()
 
 
 def _cores_per_job(launcher: Any, jobs: int) -> int | None:
@@ -219,9 +219,11 @@ class Sweep:
 
     def report(self, jobs: list[RunFolder] | None = None) -> None:
         """Write the report, print its table, and attach it to the parent run."""
+        record, tracker = self.folder.record, Tracker(self.folder)
+        if tracker.settings.enabled:
+            tracker.store.connect_in_background()
         from deepkac.pipeline.report import write_report
 
-        record, tracker = self.folder.record, Tracker(self.folder)
         record.summary = write_report(self.jobs() if jobs is None else jobs, self.path / REPORT)
         record.files = [REPORT]
         tracker.finish()
