@@ -1,12 +1,26 @@
 """How much work each `effort` stands for. Budgets count points and steps, never seconds, so runs repeat."""
 
+from typing import NamedTuple
+
 from deepkac.pde.equation import Equation
 
-ERROR_BAR_POINTS = {"quick": 40_000, "default": 400_000, "thorough": 8_000_000}
-EFFORTS = list(ERROR_BAR_POINTS)
+
+class ErrorBarBudget(NamedTuple):
+    """The error bar always gets `points`, and up to `most_points` while its relative noise is above `aim`."""
+
+    points: int
+    most_points: int
+    aim: float
+
+
+EFFORTS = {
+    "quick": ErrorBarBudget(40_000, 40_000, 0.0),
+    "default": ErrorBarBudget(300_000, 1_000_000, 5e-5),
+    "thorough": ErrorBarBudget(3_000_000, 12_000_000, 5e-6),
+}
 
 
 def batch_factor(equation: Equation) -> float:
-    """Multiplies every count of points: fewer where each costs more, and more on a device that idles otherwise."""
+    """Multiplies counts of points: fewer where each costs more, and more on a device that would idle."""
     by_dimension = min(1.0, max((100 / equation.dim) ** 0.6, 1 / 8))
     return by_dimension * (1 if equation.device.type == "cpu" else 8)

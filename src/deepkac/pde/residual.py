@@ -8,7 +8,7 @@ on paths with the extra drift σ ∂f/∂z, and with Γ = exp ∫ ∂f/∂y. Thi
 martingale of û taken out exactly, so every error of time stepping is multiplied by û's own small error.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -17,7 +17,6 @@ from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks
 from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.calculus import dot, gradients, unit
-from deepkac.pde.loading import Loading
 from deepkac.pde.paths import Grid
 
 
@@ -108,7 +107,7 @@ def examine(
     strength: float = 1.0,
     with_gradient: bool = False,
 ) -> Node:
-    """R, and perhaps ∇R, at (t, x), from û there and at two points a time `delta` of diffusion away."""
+    """R, and perhaps ∇R, at (t, x), from û there and a time `delta` of diffusion away."""
     equation, process = answer.equation, answer.equation.process
     y, gradient, time_derivative = answer.derivatives(t, x)
     with torch.enable_grad():
@@ -117,30 +116,34 @@ def examine(
         z = sigma.transposed_times(gradient)
         f, growth, tilt = equation.linearised(t, place, y, z, strength)
         probe = _probe(z.detach(), signs, answer.aligned)
-        push = sigma.times(probe)
-    # Lengths differ from path to path, so that rounding x ± push cannot be biased.
+        push, transport = sigma.times(probe), dot(mu, gradient) + f
+    node = Node(t, x, y, gradient, z.detach(), f.detach(), growth, tilt, time_derivative + transport.detach())
+    # Lengths differ from path to path, so that rounding x + push cannot be biased.
     later = t + delta * torch.linspace(0.7, 1.3, len(t), dtype=t.dtype, device=t.device)
     h = (later - t)[:, None]
-    reach = h.sqrt() * push.detach()
-    sides = torch.stack([reach, -reach])
-    if with_gradient:
-        sides += h * (mu + _detached(sigma).times(tilt)).detach()
-    pair = process.confine((x + sides).flatten(0, 1))
-    up, down = answer.evaluate((later if with_gradient else t).repeat(2), pair)[1].chunk(2)
-    with torch.set_grad_enabled(with_gradient):
-        transport, curvature = dot(mu, gradient) + f, dot(push, up - down) / (2 * h.sqrt()[:, 0])
-        explicit = transport + curvature
-    residual_gradient = feedback = None
-    if with_gradient:
-        carried = (torch.lerp(up, down, 0.5) - gradient).div_(h).addcmul_(growth[:, None], gradient)
-        residual_gradient = carried.add_(gradients(explicit, [place])[0])
-        moved_tilt = equation.linearised(
-            t, x, y, z.detach() + _detached(sigma).transposed_times(up - down) / 2, strength
-        )[2]
-        feedback = dot(moved_tilt - tilt, probe) / (h.sqrt()[:, 0] * equation.noise_dim)
-    residual = (time_derivative + transport + curvature / 2).detach()
-    return Node(
-        t, x, y, gradient, z.detach(), f.detach(), growth, tilt, residual, residual_gradient, feedback
+    if not with_gradient:
+        # One side is enough: the difference's leading error is odd in the probe, so its mean is zero.
+        up = answer.evaluate(t, process.confine(torch.addcmul(x, push.detach(), h.sqrt())))[1]
+        return replace(
+            node, residual=node.residual + dot(push.detach(), up - gradient) / (2 * h.sqrt()[:, 0])
+        )
+
+    with torch.no_grad():
+        centre, reach = torch.addcmul(x, h, mu + sigma.times(tilt)), h.sqrt() * push
+        up, down = answer.evaluate(
+            later.repeat(2), process.confine(torch.cat([centre + reach, centre - reach]))
+        )[1].chunk(2)
+        bend = (up - down).mul_(0.5)
+        moved_tilt = equation.linearised(t, x, y, node.z + sigma.transposed_times(bend), strength)[2]
+    with torch.enable_grad():
+        curvature = dot(push, bend) / h.sqrt()[:, 0]
+        (through_coefficients,) = gradients(transport + curvature, [place])
+    through_u = (down + bend - gradient).div_(h).addcmul_(growth[:, None], gradient)
+    return replace(
+        node,
+        residual=node.residual + curvature.detach() / 2,
+        residual_gradient=through_u.add_(through_coefficients),
+        feedback=dot(moved_tilt - tilt, probe) / (h.sqrt()[:, 0] * equation.noise_dim),
     )
 
 
@@ -185,7 +188,3 @@ def _probe(z: Tensor, signs: Tensor, aligned: Tensor) -> Tensor:
     """
     direction, across = unit(z), signs[:, 1:]
     return torch.addcmul(across, direction, aligned * (signs[:, 0] - dot(direction, across))[:, None])
-
-
-def _detached(sigma: Loading) -> Loading:
-    return Loading(sigma.scale.detach(), None if sigma.matrix is None else sigma.matrix.detach())

@@ -9,15 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepkac.core.errors import InputError, NumericalError, choose
+from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.estimate import Estimate
 from deepkac.pde import storage
 from deepkac.pde.answer import Answer, FunctionAnswer
 from deepkac.pde.calculus import value_and_gradient
 from deepkac.pde.contract import as_numbers
-from deepkac.pde.effort import ERROR_BAR_POINTS, batch_factor
 from deepkac.pde.equation import Equation
-from deepkac.pde.error_bar.interval import Survey
+from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.footprint import Footprint
 from deepkac.pde.pilot import Traits
 from deepkac.pde.problem import PDE
@@ -79,14 +78,13 @@ class Solution:
     def estimate(self, t: Any, x: Any, *, effort: str = "quick", seed: int = 0) -> Estimate:
         """u at one point, corrected on fresh paths and with an interval of its own, as `value` is."""
         function, equation = self._function(), self.answer.equation
-        points = int(choose("effort", effort, ERROR_BAR_POINTS) * batch_factor(equation))
         times, places, _ = _batch(equation, t, x)
         if len(times) > 1:
             raise InputError(f"estimate takes one point; got {len(times)}. Call it once for each.")
         if times[0] >= equation.horizon:
             return Estimate.around(float(equation.g(places)), 0.0)
         try:
-            return Survey(function, self.traits, float(times), places[0], points, seed).error_bar().value
+            return error_bar(function, self.traits, float(times), places[0], effort=effort, seed=seed).value
         except NumericalError as error:
             if self.footprint.covers(times, places):
                 raise

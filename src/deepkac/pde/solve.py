@@ -8,12 +8,13 @@ import torch
 
 from deepkac.core.checks import positive_number, whole_number
 from deepkac.core.errors import NumericalError, choose
+from deepkac.core.estimate import Estimate
 from deepkac.core.training import Runtime
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
-from deepkac.pde.effort import EFFORTS, ERROR_BAR_POINTS, batch_factor
+from deepkac.pde.effort import EFFORTS
 from deepkac.pde.equation import Equation
+from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.error_bar.driverless import Driverless
-from deepkac.pde.error_bar.interval import ErrorBar, Survey
 from deepkac.pde.footprint import Footprint
 from deepkac.pde.pilot import Traits, check_functions, run_pilot
 from deepkac.pde.problem import PDE
@@ -27,7 +28,6 @@ SOLVERS = {
     "backward": "backward:Backward",
     "multilevel_picard": "multilevel_picard:MultilevelPicard",
 }
-_MOST_EXTRA_PATHS = 8  # times an effort's own; beyond that, a better network is cheaper than more paths
 _GAIN_OF_AN_EFFORT = 100  # more than the next effort has ever narrowed an interval
 
 
@@ -61,7 +61,7 @@ def solve(
         job = Job(equation, run_pilot(equation, seed), effort, seed, runtime)
         solution = _solved(method, job, tolerance)
         while tolerance is not None and solution.value.half_width > tolerance:
-            higher = EFFORTS[EFFORTS.index(job.effort) + 1 :]
+            higher = list(EFFORTS)[list(EFFORTS).index(job.effort) + 1 :]
             if solution.value.half_width > tolerance * _GAIN_OF_AN_EFFORT ** len(higher):
                 break
             job = replace(job, effort=higher[0])
@@ -91,7 +91,7 @@ def _keep_freed_memory() -> None:
 
 
 def _method(solver: str | Solver, effort: str, tolerance: float | None) -> Solver:
-    choose("effort", effort, ERROR_BAR_POINTS)
+    choose("effort", effort, EFFORTS)
     if tolerance is not None:
         positive_number("tolerance", tolerance)
     if isinstance(solver, Solver):
@@ -114,20 +114,20 @@ def _attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
     answer = method.run(job).eval()
     diagnostics = {"training_seconds": clock.now() - started, "attempts": 1.0 + job.cautious}
     if isinstance(answer, FunctionAnswer | PathAnswer):
-        points = int(ERROR_BAR_POINTS[job.effort] * batch_factor(equation))
-        survey = Survey(answer, pilot, 0.0, equation.x0, points, job.seed)
-        bar = survey.error_bar() if tolerance is None else _narrowed(survey, points, tolerance)
-        diagnostics |= {name: float(number) for name, number in vars(bar).items() if name != "value"}
-        value, driverless = bar.value, survey.driverless
-    else:
-        value, driverless = (
-            answer.estimate,
-            Driverless(equation, pilot.process_steps, 0.0, equation.x0, job.seed),
+        bar = error_bar(
+            answer, pilot, 0.0, equation.x0, effort=job.effort, seed=job.seed, tolerance=tolerance
         )
+        value, driverless = bar.value, bar.driverless
+        diagnostics |= {
+            name: float(part) for name, part in vars(bar).items() if not isinstance(part, Estimate)
+        }
+    else:
+        value = answer.estimate
+        driverless = Driverless(equation, pilot.process_steps, 0.0, equation.x0, job.seed).estimate
     return Solution(
         value=value,
         raw_value=answer.raw_value(),
-        driverless_value=driverless.estimate,
+        driverless_value=driverless,
         seconds=0.0,
         diagnostics=diagnostics,
         answer=answer,
@@ -135,16 +135,3 @@ def _attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
         traits=Traits(pilot.process_steps, pilot.rare_payoff, pilot.steered),
         recipe=None,
     )
-
-
-def _narrowed(survey: Survey, budget: int, tolerance: float) -> ErrorBar:
-    """More paths, for as long as they can bring the half-width down to `tolerance`."""
-    bar, points = survey.error_bar(), budget
-    while bar.value.half_width > tolerance > bar.linearisation:
-        narrowing = (bar.sampling + bar.time_step) / (tolerance - bar.linearisation)
-        points = int(1.2 * points * max(1.0, narrowing) ** 2)
-        if points > _MOST_EXTRA_PATHS * budget:
-            break
-        survey.extend(points)
-        bar = survey.error_bar()
-    return bar

@@ -25,9 +25,10 @@ _FEWEST_PATHS = 512
 
 @dataclass(frozen=True)
 class ErrorBar:
-    """The corrected value, the three parts of its half-width, and the work behind it."""
+    """The corrected value, that with f = 0, the three parts of the half-width, and the work behind it."""
 
     value: Estimate
+    driverless: Estimate
     sampling: float
     linearisation: float
     time_step: float
@@ -86,7 +87,13 @@ class Survey:
         bias = linearisation + time_step + unmet + ROUNDING * abs(mean)
         value = Estimate.around(mean, stderr, quantile=values.quantile, bias=bias)
         return ErrorBar(
-            value, values.quantile * stderr + unmet, linearisation, time_step, values.count, self.nodes
+            value,
+            self.driverless.estimate,
+            values.quantile * stderr + unmet,
+            linearisation,
+            time_step,
+            values.count,
+            self.nodes,
         )
 
     def _linearisation(self) -> tuple[float, float]:

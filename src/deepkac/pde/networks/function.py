@@ -7,7 +7,7 @@ from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.calculus import value_and_gradient
 from deepkac.pde.coordinates import Coordinates
 from deepkac.pde.equation import Equation
-from deepkac.pde.networks.structured import StructuredNetwork, E
+from deepkac.pde.networks.structured import StructuredNetwork
 from deepkac.pde.pilot import Pilot
 
 
@@ -31,7 +31,6 @@ class StructuredFunction(SmoothAnswer):
         self.register_buffer("g_mean", equation.x0.new_zeros(()))
         self.register_buffer("scale", equation.x0.new_ones(()))
         self.register_buffer("aligned", equation.x0.new_ones(()))
-        self.fp = E("FP", 2.0)
 
     def start_from(self, pilot: Pilot) -> None:
         equation, coordinates = self.equation, self.coordinates
@@ -124,7 +123,7 @@ class StructuredFunction(SmoothAnswer):
         return self.g_mean + self.scale * output.detach().to(x.dtype), gradient, time_derivative
 
     def _presence(self, remaining: Tensor) -> Tensor | float:
-        return (1 - remaining).abs() ** self.fp if self.faded else 1.0
+        return (1 - remaining).square() if self.faded else 1.0
 
     def _remaining(self, t: Tensor) -> Tensor:
         return ((self.equation.horizon - t) / self.equation.horizon).float()

@@ -5,20 +5,15 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from deepkac.pde.networks.features import Clock, Edges, Extremes, Squares, Sums
-import os
 
-
-def E(k, d):
-    return type(d)(os.environ.get(k, d))
-
-
-_RIDGES = 8
+_RIDGES, _BASKETS, _EDGES = 8, 4, 8
 
 
 class StructuredNetwork(nn.Module):
     """Maps the clock (5, B), ξ (d, B) and the scaled g (1, B) to one number a point.
 
-    A smooth g is a feature. A `rough` one would put its kinks into u, so it is left out, and features that
+    The trunk gives a coefficient for each of its own inputs, so that "a function of time times g" or "times
+    a quadratic" is exact. A `rough` g would put its kinks into u, so it is no input, and features that
     sharpen towards T take its place.
     """
 
@@ -28,13 +23,13 @@ class StructuredNetwork(nn.Module):
 
     def __init__(self, dim: int, *, rough: bool, logarithmic: bool, width: int, depth: int) -> None:
         super().__init__()
-        self.rough, self.clock = rough, Clock(E("BLUR", 1e-3) if rough else 1e-2)
+        self.rough, self.clock = rough, Clock(1e-3 if rough else 1e-2)
         self.ridges = nn.Parameter(torch.zeros(min(dim, _RIDGES), dim))
         # Under a geometric motion ξ is log x, and baskets are sums of x itself.
-        self.baskets = nn.Parameter(torch.zeros(min(dim, _RIDGES // 2), dim)) if logarithmic else None
-        self.squares = Squares(dim, min(dim, E("RANK", 48) if dim <= 256 and not rough else 8))
-        self.extremes = Extremes(dim) if rough and dim > 1 and E("EXT", 1) else None
-        sums = min(E("KM", 12), (E("KR", 300) if rough else E("KS", 80)) // dim) if dim > 1 else 0
+        self.baskets = nn.Parameter(torch.zeros(min(dim, _BASKETS), dim)) if logarithmic else None
+        self.squares = Squares(dim, min(dim, 48 if dim <= 256 and not rough else 8))
+        self.extremes = Extremes(dim) if rough and dim > 1 else None
+        sums = min(12, (300 if rough else 80) // dim) if dim > 1 else 0  # each costs d sigmoids a point
         self.sums = Sums(dim, sums, 0.3 if rough else 0.0) if sums else None
         self.pools = [layer for layer in (self.squares, self.extremes, self.sums) if layer is not None]
         size = Clock.size + len(self.ridges) + sum(layer.size for layer in self.pools) + (not rough)
@@ -42,14 +37,13 @@ class StructuredNetwork(nn.Module):
         self.register_buffer("feature_shift", torch.zeros(size, 1))
         self.register_buffer("feature_gain", torch.ones(size, 1))
         self.register_buffer("log_spread", torch.ones(dim, 1))
-        self.edges = Edges(size - Clock.size, E("EDGES", 8)) if rough else None
+        self.edges = Edges(size - Clock.size, _EDGES) if rough else None
         size += self.edges.size if self.edges else 0
         self.first = nn.Parameter(torch.zeros(width, size))
         self.hidden = nn.ParameterList(
-            torch.randn(width, width) / width**0.5 * E("HI", 0.7) for _ in range(depth - 1)
+            torch.randn(width, width) * (0.5 / width) ** 0.5 for _ in range(depth - 1)
         )
         self.head = nn.Parameter(torch.zeros(size, width))
-        self.out = E("OUT", 0.1)
 
     def forward(self, time: Tensor, xi: Tensor, g: Tensor) -> Tensor:
         inputs = torch.addcmul(self.feature_shift, self.feature_gain, self._features(time, xi, g))
@@ -58,7 +52,7 @@ class StructuredNetwork(nn.Module):
         state = silu(self.first @ inputs)
         for weight in self.hidden:
             state = state + silu(weight @ state)
-        return ((self.head @ state) * inputs).sum(0) * self.out
+        return ((self.head @ state) * inputs).sum(0) * 0.1
 
     def _features(self, time: Tensor, xi: Tensor, g: Tensor) -> Tensor:
         features = [time, self.ridges @ xi, *(layer(time, xi) for layer in self.pools)]
@@ -72,16 +66,34 @@ class StructuredNetwork(nn.Module):
     ) -> None:
         """Point the features along `slopes` (B, d), sampled gradients in ξ, and scale them on the sample.
 
-        `centre` and `spread` (d,) give the coordinates at T in their own units.
+        `centre` and `spread` (d,) give the coordinates at T in their own units. Only features that the sample
+        vouches for start connected to the trunk, because noise on the others is slow to unlearn.
         """
+        connected = self._aim(xi, slopes, centre, spread)
+        features = self._features(time, xi, g)[Clock.size :]
+        self.feature_gain[Clock.size :] = gain = 1 / features.std(1, keepdim=True).clamp(min=1e-3)
+        self.feature_shift[Clock.size :] = -gain * features.mean(1, keepdim=True)
+        if self.edges is not None:
+            position = self.edges.position.normal_().mul_(connected)
+            position[:, : Clock.size] = 0
+            position /= position.norm(dim=-1, keepdim=True)
+            position[:, 0] = torch.linspace(-1, 1, len(position))
+            connected = torch.cat([connected, xi.new_full((self.edges.size,), 0.3)])
+        self.first.normal_().mul_(1.5 * connected / connected.norm())
+
+    def _aim(self, xi: Tensor, slopes: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
+        """Set the features' directions, and return how relevant each feature looks."""
         self.log_spread.copy_(spread[:, None])
         axes, shares = _principal_axes(slopes, max(len(self.ridges) + 1, len(self.squares.axes)))
         self.ridges.copy_(axes[: len(self.ridges)])
         self.squares.axes.copy_(axes[: len(self.squares.axes)])
-        # Only features that the sample vouches for start connected; noise on the others is slow to unlearn.
-        relevance = [xi.new_tensor([1, 0.7, 0.5, 0.5, 0.2]), _above_bulk(shares, len(self.ridges))]
-        diffuse = (1 - relevance[-1].square().sum()).clamp(min=0).sqrt()
-        relevance.append(diffuse * xi.new_tensor([1, 0, 0, 0]))
+        standing_out = _above_bulk(shares, len(self.ridges))
+        diffuse = (1 - shares[: len(self.ridges)] @ standing_out.square()).clamp(min=0).sqrt()
+        relevance = [
+            xi.new_tensor([1, 0.7, 0.5, 0.5, 0.2]),
+            standing_out,
+            diffuse * xi.new_tensor([1, 0, 0, 0]),
+        ]
         if self.extremes is not None:
             self.extremes.affine.copy_(torch.stack([centre - centre.mean(), spread]) / spread.mean())
             relevance.append(diffuse.expand(2) * 0.7)
@@ -91,17 +103,7 @@ class StructuredNetwork(nn.Module):
             axes, shares = _principal_axes(slopes * (-xi.T * spread).exp(), len(self.baskets) + 1)
             self.baskets.copy_(axes[: len(self.baskets)])
             relevance.append(_above_bulk(shares, len(self.baskets)))
-        features = self._features(time, xi, g)[Clock.size :]
-        self.feature_gain[Clock.size :] = gain = 1 / features.std(1, keepdim=True).clamp(min=1e-3)
-        self.feature_shift[Clock.size :] = -gain * features.mean(1, keepdim=True)
-        connected = torch.cat([*relevance, xi.new_ones(int(not self.rough))]) + 1e-3
-        if self.edges is not None:
-            position = self.edges.position.normal_().mul_(connected)
-            position[:, : Clock.size] = 0
-            position /= position.norm(dim=-1, keepdim=True)
-            position[:, 0] = torch.linspace(-1, 1, len(position))
-            connected = torch.cat([connected, xi.new_full((self.edges.size,), 0.3)])
-        self.first.normal_().mul_(connected * E("INIT", 1.5) / connected.norm())
+        return torch.cat([*relevance, xi.new_ones(int(not self.rough))]) + 1e-3
 
 
 def _principal_axes(samples: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -116,5 +118,6 @@ def _principal_axes(samples: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _above_bulk(shares: Tensor, count: int) -> Tensor:
+    """How far each of the first `count` axes stands out from the rest, from 0 to 1."""
     bulk = shares[count] if len(shares) > count else 0.0
-    return (shares[:count] - 1.5 * bulk).clamp(min=0).sqrt()
+    return ((shares[:count] - 1.5 * bulk).clamp(min=0) / shares[0]).sqrt()

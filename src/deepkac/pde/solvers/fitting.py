@@ -7,7 +7,6 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks
-from deepkac.pde.networks.structured import E
 from deepkac.pde.optimizers import Optimizer
 from deepkac.pde.solvers.descent import DescentSolver
 from deepkac.pde.solvers.labels import Labels
@@ -51,7 +50,7 @@ class LabelFitting(DescentSolver):
                 self.sizes.copy_(seen[0])
             # Each error is divided by its size in earlier rounds, so that neither drowns the other. A batch's
             # own size would play down rare large labels, which biases the fit; it only caps the wildest.
-            sizes = torch.maximum(self.sizes, seen[-1] / E("CAP", 30.0))
+            sizes = torch.maximum(self.sizes, seen[-1] / 30.0)
             # An error in u alone, which no gradient shows, must not be outweighed by a gradient that fits.
             shares = torch.stack([1 / sizes[0], self.gradient_weight / sizes.sum()]).to(losses.dtype)
             self.descend(losses @ shares, step * self.fits + fit, self.steps * self.fits, seen[-1].sum())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +14,6 @@ from deepkac.core.noise import Noise
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.networks.function import StructuredFunction
 from deepkac.pde.networks.settings import Network
-from deepkac.pde.networks.structured import E
 from deepkac.pde.optimizers import Optimizer
 from deepkac.pde.residual import choose_probes
 from deepkac.pde.smoothness import Smoothness
@@ -21,11 +21,21 @@ from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
 from deepkac.pde.solvers.labels import Labels, labels_along_paths
 
-_BUDGETS = {  # rounds, points a round, points a batch, width
-    "quick": (16, 3072, 256, 32),
-    "default": (180, 4608, 384, 32),
-    "thorough": (1200, 9216, 768, 48),
+
+class _Budget(NamedTuple):
+    rounds: int
+    points: int  # labelled in a round
+    batch: int
+    width: int
+    learning_rate: float
+
+
+_BUDGETS = {
+    "quick": _Budget(16, 3072, 256, 32, 1e-2),
+    "default": _Budget(100, 4608, 256, 32, 6e-3),
+    "thorough": _Budget(800, 9216, 512, 48, 3e-3),
 }
+_AVERAGED_SHARE = 0.25
 
 
 class FixedPoint(LabelFitting):
@@ -49,7 +59,7 @@ class FixedPoint(LabelFitting):
         network: Network | str | None = None,
         optimizer: Optimizer | str | None = None,
     ) -> None:
-        super().__init__(Optimizer(name="soap", learning_rate=E("LR", 1e-2)).instead(optimizer))
+        super().__init__(Optimizer(name="soap").instead(optimizer))
         self.network = Network.among(["structured"], network, "fixed_point")
         if self.network.activation not in (None, "silu"):
             raise InputError(
@@ -57,57 +67,27 @@ class FixedPoint(LabelFitting):
             )
         given = {"steps": steps, "paths": paths, "nodes": nodes, "fits": fits, "batch": batch}
         self.given = {
-            name: whole_number(name, count, least=3 if name == "nodes" else 1, most=10**7)
+            name: whole_number(name, count, least=2 if name == "nodes" else 1, most=10**7)
             for name, count in given.items()
             if count is not None
         }
 
     def prepare(self, job: Job) -> None:
-        equation, self.pilot, given = job.equation, job.pilot, self.given
-        rounds, points, batch, width = _BUDGETS[job.effort]
-        rounds, points, batch = E("ROUNDS", rounds), E("POINTS", points), E("BATCH", batch)
-        difficulty = job.pilot.difficulty
-        hardness = max(1.0, difficulty.nonlinearity) * (10 if job.cautious else 1)
-        nodes = min(24, round(E("NODES", 8) + E("NH", 2.0) * math.log(hardness) + difficulty.stiffness / 2))
-
-        # A strong f is switched on gradually, because Newton's method needs a good start.
-        self.first_strength, ramp_share = 1 / hardness**1.5, min(0.4, 0.15 * math.log(hardness))
-        self.steps = given.get("steps", max(rounds, round(150 * ramp_share)))
-        self.ramp_steps = ramp_share * self.steps
-        self.nodes, self.batch = (
-            given.get("nodes", nodes),
-            given.get("batch", round(batch * batch_factor(equation) ** 0.5)),
-        )
-        self.paths = given.get("paths", math.ceil(points * batch_factor(equation) / self.nodes))
-        self.fits = given.get("fits", math.ceil(E("EP", 1.0) * self.paths * self.nodes / self.batch))
-        self.gradient_weight = E("GW", 1.0 if job.pilot.labels_by_ratio else 6.0)
-        if job.cautious:
-            settings = self.schedule.settings
-            self.schedule.settings = replace(settings, learning_rate=(settings.learning_rate or 0) / 2)
-
+        self.pilot, budget = job.pilot, _BUDGETS[job.effort]
+        self._plan(job, budget)
+        # Pathwise labels for the gradient are far less noisy than those for u; likelihood ratios are not.
+        self.gradient_weight = 1.0 if job.pilot.labels_by_ratio else 10.0
+        rate = self.schedule.settings.learning_rate or budget.learning_rate
+        self.schedule.settings = replace(self.schedule.settings, learning_rate=rate / (1 + job.cautious))
         self.learner = StructuredFunction(
-            equation,
+            job.equation,
             rough=job.pilot.terminal_smoothness != Smoothness.SMOOTH,
             faded=job.pilot.wild_start,
-            width=self.network.width or E("WIDTH", width),
-            depth=self.network.depth or E("DEPTH", 3),
+            width=self.network.width or budget.width,
+            depth=self.network.depth or 3,
         )
         self.learner.start_from(job.pilot)
         self.register_buffer("mean_weights", parameters_to_vector(self.learner.parameters()).detach())
-
-    def advance(self, step: int, noise: Noise) -> dict[str, Tensor]:
-        """A round. The last ones are averaged, because each still follows the noise of its own paths."""
-        losses = super().advance(step, noise)
-        weights, averaged = list(self.learner.parameters()), step + 1 - int((1 - E("AVG", 0.25)) * self.steps)
-        if averaged > 0:
-            with torch.no_grad():
-                self.mean_weights.lerp_(parameters_to_vector(weights), 1 / averaged)
-                if step == self.steps - 1:
-                    for weight, mean in zip(
-                        weights, self.mean_weights.split([w.numel() for w in weights]), strict=True
-                    ):
-                        weight.copy_(mean.view_as(weight))
-        return losses
 
     def labels(self, step: int, noise: Noise) -> Labels:
         strength = self.first_strength ** (1 - step / self.ramp_steps) if step < self.ramp_steps else 1.0
@@ -116,3 +96,29 @@ class FixedPoint(LabelFitting):
             every = max(1, len(labels.t) // 256)
             choose_probes(self.learner, labels.t[::every], labels.x[::every], noise)
         return labels
+
+    def advance(self, step: int, noise: Noise) -> dict[str, Tensor]:
+        """A round. The last ones are averaged, because each still follows the noise of its own paths."""
+        losses = super().advance(step, noise)
+        weights = list(self.learner.parameters())
+        with torch.no_grad():
+            if (averaged := step + 1 - int((1 - _AVERAGED_SHARE) * self.steps)) > 0:
+                self.mean_weights.lerp_(parameters_to_vector(weights), 1 / averaged)
+            if step == self.steps - 1:
+                means = self.mean_weights.split([weight.numel() for weight in weights])
+                for weight, mean in zip(weights, means, strict=True):
+                    weight.copy_(mean.view_as(weight))
+        return losses
+
+    def _plan(self, job: Job, budget: _Budget) -> None:
+        """A strong f gets more rounds and nodes, and is switched on gradually: Newton needs a good start."""
+        given, difficulty, factor = self.given, job.pilot.difficulty, batch_factor(job.equation)
+        hardness = math.log(min(max(1.0, difficulty.nonlinearity), 1e3) * (10 if job.cautious else 1))
+        self.first_strength, ramp_share = math.exp(-1.5 * hardness), min(0.4, 0.15 * hardness)
+        rounds = max(budget.rounds * min(1.6, 1 + hardness / 2), 150 * ramp_share)
+        self.steps = given.get("steps", round(rounds))
+        self.ramp_steps = min(ramp_share * self.steps, 15 * hardness)
+        self.nodes = given.get("nodes", min(24, round(8 + 2 * hardness + difficulty.stiffness / 2)))
+        self.paths = given.get("paths", math.ceil(budget.points * factor / self.nodes))
+        self.batch = given.get("batch", round(budget.batch * factor**0.5))
+        self.fits = given.get("fits", max(1, round(self.paths * self.nodes / self.batch)))

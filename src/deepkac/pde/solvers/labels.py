@@ -1,6 +1,6 @@
 """Labels along paths: û and ∇û plus Newton's correction, at every node of a batch of paths."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,8 +12,8 @@ from deepkac.pde.paths import Grid, advance
 from deepkac.pde.pilot import Pilot
 from deepkac.pde.residual import Walk, probe_time, walk
 from deepkac.pde.smoothness import Smoothness
-from deepkac.pde.networks.structured import E
 
+_FORGETTING = 3.0  # a label keeps e^−3 of a residual that lies a whole horizon ahead
 _PROBE_SHARE = 3e-5  # longer than the error bar's, because ∇R is a second difference
 
 
@@ -46,8 +46,10 @@ def labels_along_paths(
     t, x, u, gradient = (
         torch.cat([getattr(node, name) for node in trip.nodes[::2]]) for name in ("t", "x", "y", "gradient")
     )
-    fade = (-E("TDV", 0.0) * grid.times[:: grid.stride] / horizon).exp()
-    u += ((trip.terms * fade).flip(0).cumsum(0).flip(0) / trip.discounts / fade)[:-1:2].flatten()
+    # Distant residuals are mostly noise to a label, and later rounds carry their effect back anyway.
+    fade = (-_FORGETTING / horizon * grid.times[:: grid.stride]).exp()
+    trip = replace(trip, terms=trip.terms * fade, discounts=trip.discounts * fade)
+    u += (trip.terms.flip(0).cumsum(0).flip(0) / trip.discounts)[:-1:2].flatten()
     if pathwise:
         gradient += _pathwise(
             trip, grid, value_and_gradient(equation.g, trip.arrivals[-1])[1] - trip.end_gradient
@@ -56,10 +58,10 @@ def labels_along_paths(
         gradient += equation.process.sigma(t, x).gradient_from(_likelihood_ratio(trip, grid, horizon))
 
     # Points count by the time that they stand for, and early ones more: they are the least tilted.
-    early = E("EARLY", 1.0) * 0.6 ** torch.arange(count).to(t)[:, None]
-    weight = (grid.weights[1::2] * (count / horizon) + early + E("W0", 0.3)).view(-1, 1).repeat(1, 2)
+    early = 0.6 ** torch.arange(count).to(t)[:, None]
+    weight = (grid.weights[1::2] * (count / horizon) + early + 0.3).view(-1, 1).repeat(1, 2)
     if pilot.terminal_smoothness != Smoothness.SMOOTH:  # z grows towards T, and so does the labels' noise
-        weight[:, 1] *= (1.001 - t / horizon) ** E("WP", 0.5)
+        weight[:, 1] *= (1.001 - t / horizon) ** 0.5
     return _finite(Labels(t, x, u, gradient, weight))
 
 
@@ -86,7 +88,7 @@ def _pathwise(trip: Walk, grid: Grid, at_end: Tensor) -> Tensor:
         else:
             # Without the tilt's own feedback, a strong f makes each correction overshoot.
             weight = grid.weights[index, :, None]
-            damping = ((node.feedback[:, None] - E("TDG", 0.0)) * weight / 2).clamp(-1.5, 0.15).exp()
+            damping = (node.feedback[:, None] * weight / 2).clamp(-1.5, 0.15).exp()
             carried = (carried * damping).addcmul_(node.residual_gradient, weight).mul_(damping)
     return torch.cat(corrections[::-1])
 
