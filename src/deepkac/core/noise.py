@@ -45,7 +45,7 @@ class Noise:
         return self.begin_normal(shape, torch.get_num_threads())()
 
     def begin_normal(self, shape: tuple[int, ...], threads: int) -> Callable[[], Tensor]:
-        """Start a draw on `threads` - 1 other threads. The function returned joins in, and gives the result."""
+        """Start a draw on `threads` - 1 other threads. The function returned joins in and finishes it."""
         count = math.prod(shape)
         if self.device.type != "cpu" or count < _FEW:
             drawn = torch.randn(shape, generator=self._generator, device=self.device, dtype=self.dtype)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from deepkac.core.errors import InputError
 from deepkac.particles.fit import Estimator, fit_increments
+from deepkac.particles.residuals import has_common_noise
 from deepkac.particles.result import WIDTH, Fit
 from deepkac.particles.transition import Transition
 
@@ -150,4 +151,5 @@ def _p_value(simple: Fit, large: Fit, gain: float) -> float:
             score = weights @ spread.scores
             halves.append((score @ spread.inverse_slope * score).sum(1) / 2)
         chance = (halves[1] - halves[0]) * freedom / generator.chisquare(freedom, _DRAWS)
-    return float((1 + (chance >= gain).sum()) / (1 + _DRAWS))
+    doubling = 1 + (has_common_noise(large.checks) and large.errors == "time")  # as for intervals
+    return min(1.0, doubling * float(1 + (chance >= gain).sum()) / (1 + _DRAWS))

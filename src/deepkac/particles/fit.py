@@ -85,6 +85,7 @@ def fit(
     panel = Panel(model, paths, torch.device(device or ("cpu" if runtime is None else runtime.device)))
     candidates = _candidates(panel, estimator)
     p = Parameters(model.space, model.space.values, torch.float64, panel.x.device)
+    model.check_leading_axes(panel.state((max(len(panel.x) - 3, 0), len(panel.x) - 1), p), p)
     usable = _both(candidates, panel.known_past(p, history))
     skipped = {"an end is missing": panel.interrupted() if estimator.name != "single_path" else 0}
 

@@ -66,6 +66,9 @@ class Law:
             "pairwise", kernel, lambda: self._sum_tiles(kernel, self._viewpoint, self._x, compiled)
         )
 
+    def last(self) -> "Law":
+        return Law(self._x[-1], None if self._weights is None else self._weights[-1])
+
     def seen_from(self, x: Tensor) -> "Law":
         """The same law, with pairwise kernels evaluated at the points `x`."""
         law = copy.copy(self)

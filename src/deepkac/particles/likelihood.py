@@ -102,8 +102,8 @@ class Likelihood:
         points = self._points(values, probes)
         for window in self._share(self.windows) if part == "all" else self.sample:
             totals[0, 0] += self._add(window, points, rule, totals[None, 1:], opening=part == "opening")[0]
-        totals = (sum_over_ranks(totals) if self.shared and part == "all" else totals).cpu().numpy()
-        return Sums(float(totals[0, 0]), *_per_unit(totals[1:], probes))
+        found = (sum_over_ranks(totals) if self.shared and part == "all" else totals).cpu().numpy()
+        return Sums(float(found[0, 0]), *_per_unit(found[1:], probes))
 
     def detailed_sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule) -> Sums:
         size, x = len(self.free), self.panel.x
@@ -130,22 +130,31 @@ class Likelihood:
 
     def check(self, values: np.ndarray) -> None:
         """Say where the model gives no likelihood at `values`."""
-        p, transition = self.parameters(values), self.transition
+        p, transition, rule = self.parameters(values), self.transition, Rule(substeps=2)
         for window in self.windows:
-            residual = transition.residual(window, transition.drift(window, p, Rule())[1])
-            whitening = transition.whitening(transition.covariance(window, p, Rule())[0], self.mask(window))
-            problems = {
-                "drift is not finite": ~residual.isfinite().all(-1),
-                "diffusion is zero, singular or not finite": ~whitening.log_scales().isfinite().all(-1),
-            }
-            for problem, found in problems.items():
-                found = found.expand(residual.shape[:-1])
+            (start, mean), (early, full) = (
+                transition.drift(window, p, rule),
+                transition.covariance(window, p, rule),
+            )
+            problems = [
+                ("drift is not finite", start, 0),
+                (
+                    "diffusion is zero, singular or not finite",
+                    transition.whitening(early, self.mask(window)).log_scales(),
+                    0,
+                ),
+                ("drift is not finite", mean, 1),
+                ("diffusion is not finite", full, 1),
+            ]
+            for problem, numbers, end in problems:
+                found = ~numbers.isfinite().all(-1).expand(window[1] - window[0], *self.usable.shape[1:-1])
                 if found.any():
                     time, *unit = first_true(found)
+                    index = (window[0] + time + end, *unit)
                     raise InputError(
-                        f"The {problem} at {self.panel.paths.place([window[0] + time, *unit])}, where the "
-                        f"state is {self.panel.x[(window[0] + time, *unit)].tolist()}. Correct or remove that "
-                        "point if it is outside the model's domain; otherwise change the starting parameters."
+                        f"The {problem} at {self.panel.paths.place(index)}, where the state is "
+                        f"{self.panel.x[index].tolist()}. If that is outside the model's domain, correct or "
+                        "remove it; otherwise change the starting parameters."
                     )
 
     def scales(self) -> np.ndarray:

@@ -14,7 +14,7 @@ from deepkac.core.errors import InputError, choose
 from deepkac.core.noise import Noise
 from deepkac.particles.memory import Memory
 from deepkac.particles.parameters import Parameters, ParameterSpace
-from deepkac.particles.state import Function, State, evaluate, fits
+from deepkac.particles.state import Function, State, evaluate, fits, with_rank
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -108,6 +108,22 @@ class MeanFieldSDE:
                 f"{(*s.x.shape, 'm')}; got {tuple(value.shape)}."
             )
         return value
+
+    def check_leading_axes(self, s: State, p: Parameters) -> None:
+        """A function that mixes times or replicates, as s.x.mean(0) does, would be wrong in silence."""
+        functions = {"drift": self.drift_at, "diffusion": self.diffusion_at}
+        functions |= {f"memory {name!r}": memory.observe for name, memory in self.memory.items()}
+        for role, function in functions.items():
+            alone, rank = function(s.last(), p), s.x.ndim + (self.dense and role == "diffusion")
+            among = with_rank(function(s, p), rank)[-1]
+            rounding = (1e-3 * alone.nan_to_num(0).abs().max()).maximum(
+                8 * torch.finfo(s.x.dtype).eps * s.x.abs().max()
+            )
+            if (among - alone).nan_to_num(0).abs().max() > rounding:
+                raise InputError(
+                    f"The model's {role} depends on the leading axes of s.x, which hold times or replicates. "
+                    "Count axes from the end, as in s.x[..., :1], and take means over particles with s.law."
+                )
 
     def inside(self, x: Tensor) -> Tensor:
         """Whether each point is in the domain, (..., N)."""

@@ -34,12 +34,18 @@ class Panel:
                 f"The model's state has {model.dim} coordinates, but the data have {values.shape[-1]}. Name "
                 'one column for each; without an id column, pass layout="single" to dk.read_paths.'
             )
+        if len(values) < 2:
+            raise InputError(
+                "The data have one time only, so no increments. Time is the first axis of an array."
+            )
         self.times = paths.times.to(values).view(-1, *[1] * (values.ndim - 1))
         steps = self.times.diff(dim=0)
-        regular = len(steps) > 0 and bool(steps.max() - steps.min() <= 1e-9 * steps.min())
+        regular = bool(steps.max() - steps.min() <= 1e-9 * steps.min())
         self._steps = steps.mean(0, keepdim=True) if regular else steps
         self.present = None if values.sum().isfinite() else self._presence(values)
         self.x = values if self.present is None else self._filled(values, self.present)
+        if torch.equal(self.x[0], self.x[-1]) and (self.x == self.x[0]).all():
+            raise InputError("The data never change, so they say nothing of the model. Check the columns.")
         if model.domain is not None:
             self._check_domain(values)
         self._laws: dict[Window, Law] = {}
@@ -165,6 +171,6 @@ class Panel:
 
 
 def count_by_time(mask: Tensor) -> np.ndarray:
-    if not any(mask.stride()[:-1]):  # one value, expanded
-        return np.full(len(mask), mask[0].numel() * bool(mask[:1].all()))
+    if len(mask) and not any(mask.stride()[:-1]):  # one value, expanded
+        return np.full(len(mask), mask[0].numel() * bool(mask[(0,) * mask.ndim]))
     return np.count_nonzero(mask.flatten(1).cpu().numpy(), axis=1)

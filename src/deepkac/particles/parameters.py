@@ -39,7 +39,7 @@ class ParameterSpace:
         }
         self.positions: dict[str, np.ndarray] = {}
         self.labels: list[str] = []
-        entries = []
+        entries: list[tuple[float, float, float]] = []
         for name, declared in self.declared.items():
             value = _checked(name, declared)
             self.positions[name] = len(entries) + np.arange(value.size).reshape(value.shape)

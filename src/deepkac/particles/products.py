@@ -13,7 +13,7 @@ _LEAST_NUMBERS = 2**15
 def products(
     rows: Sequence[Tensor], columns: Sequence[Tensor], shape: Sequence[int], *, by_time: bool
 ) -> Tensor:
-    """Σ row·column over `shape` as (1, rows, columns), or over all but its first axis as (T, rows, columns)."""
+    """Σ row·column over `shape` as (1, rows, columns), or for each time as (T, rows, columns)."""
     groups = shape[0] if by_time else 1
     if len(rows) * len(columns) > _MOST_PAIRS or math.prod(shape) < _LEAST_NUMBERS:
         left, right = (

@@ -1,6 +1,7 @@
 """Checks that a fit's standardised residuals look like independent standard normals."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -62,6 +63,10 @@ def check_residuals(residuals: Tensor, paths: Paths) -> dict[str, Check]:
         )
     checks["excess_kurtosis"] = _check(kurtosis, kurtosis**2 * size / 24, 1, 0.5, meaning)
     return checks
+
+
+def has_common_noise(checks: Mapping[str, Check]) -> bool:
+    return "cross_correlation" in checks and checks["cross_correlation"].flagged
 
 
 def _across_units(z: Tensor, seen: Tensor | None, squares: Tensor, length: int) -> Check | None:

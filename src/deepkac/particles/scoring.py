@@ -218,9 +218,8 @@ class Scoring:
     def _probes(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Steps for forward differences: small beside a value, visible beside its error, and inward."""
         room = np.minimum(values - self.low, self.high - values)
-        size = 1e-6 * np.maximum(
-            np.abs(values), np.minimum(errors, np.maximum(1e3 * room, 1e-3 * np.abs(self.likelihood.start)))
-        )
+        typical = np.maximum(room, 1e-2 * np.abs(self.likelihood.start))  # stays above zero at a bound
+        size = 1e-6 * np.maximum(np.abs(values), np.minimum(errors, typical))
         return np.where(self.high - values < 2 * size, -size, size)
 
     def _hold_flattest(self, sums: Sums) -> bool:

@@ -88,6 +88,8 @@ def simulate(
         for step, z in enumerate(normals, 1):
             s = _state(model, clock[step], _step(model, s, p, h, tamed, z.to(x)), followers, h, p)
             look(step, s)
+    if batch:
+        model.check_leading_axes(s, p)
 
     return Paths(
         times=times[::stride],

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from deepkac.core.errors import InputError
 from deepkac.particles.law import Law
@@ -32,7 +33,7 @@ class Memories:
         return self[name]
 
 
-NO_MEMORIES = Memories((), {"": torch.empty(0)}.__getitem__)
+NO_MEMORIES = Memories((), dict[str, Tensor]().__getitem__)
 
 
 @dataclass(slots=True)
@@ -44,13 +45,38 @@ class State:
     law: Law
     memory: Memories = NO_MEMORIES
 
+    def last(self) -> "State":
+        """The state at the last index of the first leading axis, without that axis."""
+        memory = Memories(self.memory._names, lambda name: self.memory[name][-1])
+        return State(self.t[-1] if self.t.ndim else self.t, self.x[-1], self.law.last(), memory)
+
 
 Function = Callable[[State, Parameters], Any]
 
 
+class _Casting(TorchFunctionMode):
+    """Gives every floating-point argument of a torch function one dtype."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._dtype = dtype
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function(*map(self._cast, args), **{name: self._cast(v) for name, v in (kwargs or {}).items()})
+
+    def _cast(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self._cast, value))
+        return value.to(self._dtype) if isinstance(value, Tensor) and value.is_floating_point() else value
+
+
 def evaluate(role: str, function: Function, s: State, p: Parameters) -> Tensor:
     """Call a user's function, and give its result the state's dtype and device."""
-    value = function(s, p)
+    try:
+        value = function(s, p)
+    except RuntimeError:  # a fit is in float64, and torch will not multiply that by a float32 matrix
+        with _Casting(s.x.dtype):
+            value = function(s, p)
     if value is None:
         raise InputError(f"The model's {role} returned None; it must return a tensor or a number.")
     return torch.as_tensor(value, dtype=s.x.dtype, device=s.x.device)

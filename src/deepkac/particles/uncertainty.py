@@ -10,53 +10,59 @@ from scipy.special import exprel, stdtrit
 from deepkac.core.estimate import Estimate
 from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.panel import Panel, count_by_time
-from deepkac.particles.residuals import check_residuals
+from deepkac.particles.residuals import check_residuals, has_common_noise
 from deepkac.particles.result import Fit
 from deepkac.particles.sandwich import Sandwich, sandwich
 from deepkac.particles.scoring import Scoring, determined_basis
+
+_WARNINGS = {
+    "unidentified": "The data cannot determine or separate {names}: other values fit as well. Use fixed=.",
+    "tied": "The data barely separate {names}: only a combination of them is well determined.",
+    "starved": (
+        "The data say little about {names} apart from the rest of the drift{others}: the law hardly moves "
+        "beyond its sampling noise, as when the mean has decayed. More units will not help."
+    ),
+    "at_bound": "The estimate of {names} is at its bound, where intervals are only approximate.",
+    "biased": (
+        "Using every other time changes {names} by more than chance. The step is too coarse for this model, "
+        "or the model is wrong at this time scale. The intervals are widened by half of that change."
+    ),
+    "unchecked": "One step alone determines {names}, so noise common to all units goes unseen there.",
+    "few": 'Few times inform {names}, so intervals are wide. Without common noise, use errors="independent".',
+}
 
 
 def assess(scoring: Scoring, estimator: str, errors: str, skipped: Mapping[str, int]) -> Fit:
     likelihood, progress = scoring.likelihood, scoring.progress
     model, paths, values = likelihood.panel.model, likelihood.panel.paths, progress.values
-    labels = np.array(likelihood.labels)
-    details = scoring.details()
-    spread = sandwich(details, clustered=errors == "time")
+    labels, details = np.array(likelihood.labels), scoring.details()
+    spread, checks = sandwich(details, clustered=errors == "time"), check_residuals(details.residuals, paths)
     unidentified = spread.unidentified | progress.held
     stderr = np.where(unidentified, math.inf, np.sqrt(spread.covariance.diagonal().clip(min=0)))
     shift = _shift_with_doubled_step(scoring) if scoring.rule.late else np.zeros_like(values)
     bias = np.where(np.abs(shift) > stdtrit(spread.freedom, 0.9995) * stderr, np.abs(shift) / 2, 0.0)
-    reach = stdtrit(spread.freedom, 0.975) * stderr + bias
+    # What only common noise informs rests on one short path. There t statistics stray as they do near a
+    # unit root, and a 95% interval covers about 90%; halving the tail makes up for that.
+    common = 1 - spread.inverse_information.diagonal() / np.maximum(stderr**2, 1e-300)
+    tail = 0.025 * (1 - has_common_noise(checks) * (errors == "time") * common.clip(0, 1) / 2)
+    reach = stdtrit(spread.freedom, 1 - tail) * stderr + bias
     low = np.maximum(values - _stretched(reach, scoring.high - values), scoring.low)
     high = np.minimum(values + _stretched(reach, values - scoring.low), scoring.high)
-    checks = check_residuals(details.residuals, paths)
 
-    tied, starved = _tied(spread) & ~unidentified, _starved(scoring, spread) & ~unidentified
-    at_bound = (np.minimum(values - scoring.low, scoring.high - values) < 0.01 * stderr) & ~unidentified
-    few = (spread.freedom < 4) & ~unidentified
-    findings = [
-        (unidentified, "The data cannot determine or separate {}: other values fit as well. Use fixed=."),
-        (tied, "The data barely separate {}: only a combination of them is well determined."),
-        (
-            starved,
-            "The data say little about {} apart from the rest of the drift"
-            + _others(labels, starved, spread)
-            + ": "
-            "the law hardly moves beyond its sampling noise, as when the mean has decayed. More units will not help.",
-        ),
-        (at_bound, "The estimate of {} is at its bound, where intervals are only approximate."),
-        (
-            bias > 0,
-            "Using every other time changes {} by more than chance. The step is too coarse for this model, or the "
-            "model is wrong at this time scale. The intervals are widened by half of that change.",
-        ),
-        (
-            spread.unchecked & (errors == "time"),
-            "One step alone determines {}, so common noise there goes unseen.",
-        ),
-        (few, 'Few times inform {}, so intervals are wide. If no noise is common, use errors="independent".'),
+    found = {
+        "tied": _tied(spread),
+        "starved": _starved(scoring, spread),
+        "at_bound": np.minimum(values - scoring.low, scoring.high - values) < 0.01 * stderr,
+        "biased": bias > 0,
+        "unchecked": spread.unchecked & (errors == "time"),
+        "few": spread.freedom < 4,
+    }
+    found = {"unidentified": unidentified} | {kind: mask & ~unidentified for kind, mask in found.items()}
+    warnings = [
+        _WARNINGS[kind].format(names=", ".join(labels[mask]), others=_others(labels, mask, spread))
+        for kind, mask in found.items()
+        if mask.any()
     ]
-    warnings = [text.format(", ".join(labels[mask])) for mask, text in findings if mask.any()]
     warnings += [check.meaning for check in checks.values() if check.flagged]
     return Fit(
         parameters={
@@ -69,7 +75,7 @@ def assess(scoring: Scoring, estimator: str, errors: str, skipped: Mapping[str, 
         skipped=skipped,
         checks=checks,
         unidentified=labels[unidentified].tolist(),
-        weak=labels[tied | starved].tolist(),
+        weak=labels[found["tied"] | found["starved"]].tolist(),
         warnings=warnings,
         notes=[*paths.notes, *_notes(scoring, estimator)],
         residuals=details.residuals,
@@ -139,8 +145,8 @@ def _notes(scoring: Scoring, estimator: str) -> Sequence[str]:
         notes.append(f"Without noise, and so not in the likelihood: {', '.join(silent)}.")
     if scheme and estimator == "corrected":
         notes.append(
-            f"These paths were simulated with {scoring.rule.substeps} {scheme.name} step(s) between observations, "
-            "and the correction is the one for that scheme."
+            f"These paths were simulated with {scoring.rule.substeps} {scheme.name} step(s) between "
+            "observations, and the correction is the one for that scheme."
         )
     if panel.model.memory and not scheme:
         notes.append("Memories start at each unit's first observation, and bridge short gaps linearly.")

@@ -68,7 +68,7 @@ class LiuQiaoTask(Task):
         single, pooled = zip(
             *(paper.table_2_column(horizon, self.runs, self.seed) for horizon in printed), strict=True
         )
-        table = {
+        table: dict[str, Any] = {
             "horizon": list(printed),
             "printed": list(printed.values()),
             "single_path": [float(runs.mean()) for runs in single],

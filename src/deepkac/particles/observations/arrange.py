@@ -1,7 +1,6 @@
 """From a long or wide table to an array of times, units and coordinates."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from deepkac.core.errors import InputError
 from deepkac.particles.observations.numbers import decimal_mark, numbers, parse_numbers
-from deepkac.particles.observations.table import Table, encode, fold, is_null, is_text
+from deepkac.particles.observations.table import Table, encode, fold, is_null
 from deepkac.particles.observations.times import TimeAxis, compact_date_format, parse_dates, time_axis
 
 MOST_CELLS = 2 * 10**8
@@ -81,7 +80,7 @@ def _value_columns(table: Table, layout: Layout, keys: list[int]) -> list[int]:
         chosen = [i for i in others if table.names[i] or not is_null(table.column(i)).all()]
     if not chosen or len({*keys, *chosen}) < len(keys) + len(chosen):
         raise InputError(
-            f"`columns` must name at least one of {table.names[:20]}, each once, and none used as time or id."
+            f"`columns` must name some of {table.names[:20]}, each once, and none used as time or id."
         )
     return chosen
 
@@ -93,8 +92,8 @@ def _refuse_counters(table: Table, chosen: list[int], values: np.ndarray) -> Non
         counts = len(steps) > 2 and steps[0] != 0 and np.allclose(steps, steps[0], rtol=1e-9, atol=0)
         if counts or fold(table.names[position]) in ("", "t", "time", "id", "index", "unit", "unnamed: 0"):
             raise InputError(
-                f"Column {table.names[position]!r} looks like times, ids or row numbers. Name it as `time` or "
-                "`id`, or list the columns of the state in `columns`."
+                f"Column {table.names[position]!r} looks like times, ids or row numbers. Name it as `time` "
+                "or `id`, or list the columns of the state in `columns`."
             )
 
 
@@ -122,22 +121,18 @@ def _rows_with_content(table: Table, columns: dict[int, pa.Array], keys: dict[st
 def _labels(table: Table, column: pa.Array) -> tuple[np.ndarray, list[Any]]:
     """Codes and labels in sorted order, so that the order of the rows does not matter."""
     codes, distinct = encode(column)
-    labels = distinct.to_pylist()
-    if is_text(distinct):
-        folded = [fold(label) for label in labels]
-        if len(set(folded)) < len(folded):
-            first = Counter(folded).most_common(1)[0][0]
-            twins = [label for label in labels if fold(label) == first]
-            table.notes.append(
-                f"Ids that differ only in case or spacing, as {twins} do, are different units."
-            )
-    order = sorted(range(len(labels)), key=lambda i: _sort_key(labels[i]))
-    return np.argsort(order)[codes], [labels[i] for i in order]
+    spellings = distinct.to_pylist()
+    labels = {fold(label): label for label in reversed(spellings)}
+    if len(labels) < len(spellings):
+        table.notes.append("Ids that differ only in letter case or spacing are taken for one unit.")
+    positions = {key: position for position, key in enumerate(sorted(labels, key=_sort_key))}
+    return np.array([positions[fold(label)] for label in spellings])[codes], [
+        labels[key] for key in positions
+    ]
 
 
-def _sort_key(label: Any) -> tuple[int, str, str]:
-    text = str(label)
-    return len(text) if text.isdigit() else 10**6, text.casefold(), text
+def _sort_key(label: str) -> tuple[float, str]:
+    return len(label) if label.isdigit() else math.inf, label
 
 
 def _times(
@@ -159,8 +154,9 @@ def _times(
             given = parse_dates(distinct.cast(pa.string()).to_pylist(), spelling)
         if isinstance(given, int):
             raise InputError(
-                f"{table.cell(position, int(rows[(codes == given).argmax()]))} holds {distinct[given].as_py()!r}, "
-                "which is not a time like the others. Correct it, or give the dates' spelling as date_format=."
+                f"{table.cell(position, int(rows[(codes == given).argmax()]))} holds "
+                f"{distinct[given].as_py()!r}, which is not a time like the others. Correct it, or give the "
+                "dates' spelling as date_format=."
             )
     axis = time_axis(given, layout.time_unit)
     return TimeAxis(axis.times, axis.positions[codes], axis.dates, axis.unit)
@@ -170,8 +166,8 @@ def _refuse_sparse(shape: tuple[int, ...], rows: int) -> None:
     if math.prod(shape) > MOST_CELLS:
         raise InputError(
             f"{rows:,} rows spread over {shape[0]:,} times and {math.prod(shape[1:-1]):,} units make "
-            f"{math.prod(shape):,} cells, and the limit is {MOST_CELLS:,}. If each unit has times of its own, "
-            "round them to a common grid; otherwise fit a part of the data."
+            f"{math.prod(shape):,} cells, and the limit is {MOST_CELLS:,}. If each unit has times of its "
+            "own, round them to a common grid; otherwise fit a part of the data."
         )
 
 
@@ -182,8 +178,8 @@ def _refuse_duplicates(table: Table, slots: np.ndarray, rows: np.ndarray, keys: 
         second = int(pd.Series(slots).duplicated().argmax())
         first = int((slots == slots[second]).argmax())
         key = " and ".join(f"{role} {column[second].as_py()}" for role, column in keys.items())
-        hint = "" if "id" in keys else " If the rows are different units, name their column as `id`."
+        hint = "give them ids that differ in more than case" if "id" in keys else "name their column as `id`"
         raise InputError(
             f"{table.where(int(rows[first]))} and {table.where(int(rows[second]))} are duplicates: both have "
-            f"{key}. Keep one of them, or average them.{hint}"
+            f"{key}. Keep one of them, or average them. If they are different units, {hint}."
         )

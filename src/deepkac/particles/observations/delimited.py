@@ -60,13 +60,31 @@ def _read(path: Path, head: list[str], wanted: set[str], encoding: str, only_wan
     def where(row: int, text: str | None = None) -> str:
         with _open(path, encoding) as file:
             lines = ((n, own.rstrip("\n")) for n, own in enumerate(file, 1) if n > line + 1)
-            matches = (n for n, own in lines if (own and is_content(own) if text is None else own == text))
+            matches = (
+                n
+                for n, own in lines
+                if (
+                    own and is_content(own)
+                    if text is None
+                    else _split(own, separator) == _split(text, separator)
+                )
+            )
             return f"{path.name} line {next(itertools.islice(matches, row, None), '?')}"
 
+    source, coding, notes = path, encoding, []
+    if separator == " " or len(names) == 1:
+        with _open(path, encoding) as file:
+            text = file.read()
+        source, coding = (
+            pa.BufferReader((_single_spaced(text) if separator == " " else text).encode()),
+            "utf-8",
+        )
+        if len(names) == 1 and (blank := text.split("\n", line + 1)[-1].strip().split("\n").count("")):
+            notes.append(f"Ignored {blank:,} empty line(s). To mark a value as missing, write NA.")
     try:
         table = arrow_csv.read_csv(
-            path,
-            arrow_csv.ReadOptions(skip_rows=line + 1, column_names=keys, encoding=encoding, block_size=2**24),
+            source,
+            arrow_csv.ReadOptions(skip_rows=line + 1, column_names=keys, encoding=coding, block_size=2**24),
             arrow_csv.ParseOptions(delimiter=separator, invalid_row_handler=on_uneven_row),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(keys, pa.string()), include_columns=[keys[i] for i in used]
@@ -76,16 +94,21 @@ def _read(path: Path, head: list[str], wanted: set[str], encoding: str, only_wan
         if not uneven:
             raise
         raise InputError(
-            f"{where(0, uneven[0])} has {len(_split(uneven[0], separator))} fields separated by {separator!r}, "
+            f"{where(0, uneven[0])} has {len(_split(uneven[0], separator))} fields split by {separator!r}, "
             f"but the header has {len(names)}: {uneven[0][:80]!r}. Correct or delete that line."
         ) from error
     stamps = [text.partition(STAMP)[2].strip() for text in head[: line + 1] if text.startswith(f"# {STAMP}")]
     titles = sum(not _is_filler(_split(text, separator)) for text in head[: max(line, 0)])
-    notes = [f"Ignored {titles} line(s) above the header."] if titles else []
+    notes += [f"Ignored {titles} line(s) above the header."] if titles else []
     return Table(names, lambda i: table[keys[i]], where, separator, stamps[0] if stamps else None, notes)
 
 
+def _single_spaced(text: str) -> str:
+    return re.sub(r"(?m)^ +| +(?= |$)", "", text)
+
+
 def _split(line: str, separator: str) -> list[str]:
+    line = _single_spaced(line) if separator == " " else line
     return [field.strip() for field in next(csv.reader([line.rstrip("\n")], delimiter=separator), [])]
 
 
@@ -109,16 +132,7 @@ def _header(path: Path, head: list[str], wanted: set[str]) -> tuple[str, int, li
             continue
         width, count = Counter(len(fields) for fields in reversed(rows.values())).most_common(1)[0]
         named = {n: len(wanted & set(map(fold, fields))) for n, fields in rows.items()}
-        # Without names to go by, the header is the first line that is filled like those below it.
-        usual = [(n, fields) for n, fields in rows.items() if len(fields) == width]
-        filled = sum(any(fields[i] for _, fields in usual) for i in range(width))
-        full = (
-            n
-            for n, fields in usual
-            if sum(map(bool, fields)) > min(filled - 2, max(1, filled / 2))
-            and (filled != 2 or fields[1:2] != [""])
-        )
-        line = max(named, key=lambda n: named[n]) if any(named.values()) else next(full, usual[0][0])
+        line = max(named, key=named.__getitem__) if any(named.values()) else _first_full_line(rows, width)
         above = [fields for n, fields in rows.items() if n < line]
         is_table = len(rows[line]) == width > 1 and count > 0.6 * (len(rows) - len(above))
         is_table &= not (separator == "," and above and width == 2 and _is_data(rows[line]))  # x, then 1,5
@@ -126,3 +140,10 @@ def _header(path: Path, head: list[str], wanted: set[str]) -> tuple[str, int, li
     if not candidates:
         raise InputError(f"{path} is empty. It needs a header and rows of data.")
     return max(candidates)[3:]
+
+
+def _first_full_line(rows: dict[int, list[str]], width: int) -> int:
+    """A spreadsheet pads a title with empty cells. A header lacks only the name of the row labels."""
+    usual = {n: fields for n, fields in rows.items() if len(fields) == width}
+    in_use = [i for i in range(width) if any(fields[i] for fields in usual.values())]
+    return next((n for n, fields in usual.items() if all(fields[i] for i in in_use[1:])), min(usual))

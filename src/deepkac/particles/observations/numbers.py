@@ -76,8 +76,8 @@ def numbers(table: Table, position: int, column: pa.Array, decimal: str) -> np.n
     values = parse_numbers(column, decimal)
     if isinstance(values, int):
         raise InputError(
-            f"{table.cell(position, values)} holds {column[values].as_py()!r}, which is not a number with the "
-            f"decimal mark {decimal!r}. Correct it, or leave the cell empty if the value is missing. If this "
-            "column is not a coordinate, name it as `time` or `id`, or list the right ones in `columns`."
+            f"{table.cell(position, values)} holds {column[values].as_py()!r}, which is not a number with "
+            f"the decimal mark {decimal!r}. Correct it, or leave the cell empty if the value is missing. If "
+            "this column is no coordinate, name it as `time` or `id`, or list the right ones in `columns`."
         )
     return values

@@ -102,7 +102,7 @@ def _from_table(table: Table, options: Layout) -> Paths:
     stamp = read_stamp(table.stamp)
     if stamp and options.dt is None:
         names = [fold(name) for name in table.names]
-        own = {
+        own: dict[str, Any] = {
             key: key for key in ("time", "id", "replicate") if key in names and getattr(options, key) is None
         }
         options = dataclasses.replace(options, **own, time_unit=options.time_unit or stamp["time_unit"])
@@ -116,7 +116,9 @@ def _from_table(table: Table, options: Layout) -> Paths:
 
 def _from_arrays(arrays: dict[str, Any], options: Layout) -> Paths:
     stamp = read_stamp(str(arrays.pop(STAMP)) if STAMP in arrays else None)
-    labels = {key: arrays.pop(key).tolist() for key in ("units", "coordinates") if stamp and key in arrays}
+    labels: dict[str, Any] = {
+        key: arrays.pop(key).tolist() for key in ("units", "coordinates") if stamp and key in arrays
+    }
     records = {
         key[7:]: torch.as_tensor(arrays.pop(key)) for key in list(arrays) if stamp and key[:7] == "record_"
     }
@@ -129,7 +131,7 @@ def _from_arrays(arrays: dict[str, Any], options: Layout) -> Paths:
     values = _values(arrays, options, labels)
     if given is None and options.dt is None:
         raise _no_times("the times, as an array or as the name of one in an npz file")
-    given = np.arange(len(values)) * options.dt if given is None else np.asarray(given)
+    given = np.arange(len(values)) * options.dt if options.dt else np.asarray(given)
     if given.shape != values.shape[:1] or given.dtype.kind not in "iufMm" or not np.isfinite(given).all():
         raise InputError(
             f"`time` must be {len(values):,} finite numbers or dates, one for each row of values "

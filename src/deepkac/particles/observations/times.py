@@ -49,8 +49,9 @@ def time_axis(given: np.ndarray, unit: str | None) -> TimeAxis:
         )
     if unit is not None:
         raise InputError(
-            f"time_unit={unit!r} is for dates, but the times are plain numbers such as {distinct[0]:g}, which "
-            'are used as they are. Leave it out, or say how to read them as dates, as in date_format="%Y%m%d".'
+            f"time_unit={unit!r} is for dates, but the times are plain numbers such as {distinct[0]:g}, "
+            "which are used as they are. Leave it out, or say how to read them as dates, as in "
+            'date_format="%Y%m%d".'
         )
     distinct = distinct.astype(float)
     # 0.3 and 0.1 + 0.2 are one time.
@@ -76,7 +77,8 @@ def parse_dates(texts: list[str], spelling: str | None) -> np.ndarray | int:
         if spelling:
             readings = [_read(texts, spelling)]
         elif not np.isnat((iso := _read(texts, "ISO8601"))[0]) or not texts[0][:4].strip("0123456789"):
-            readings = [iso if not np.isnat(iso).any() else _read(texts, "mixed")]
+            year_first = all(text[:4].isdigit() for text in texts)  # as in 2020Q1 and 2020 Jan 5
+            readings = [_read(texts, "mixed") if year_first and np.isnat(iso).any() else iso]
         elif all(":" in text[:3] for text in texts):
             return _clock_times(texts)
         else:
@@ -93,8 +95,8 @@ def parse_dates(texts: list[str], spelling: str | None) -> np.ndarray | int:
     for other in whole[1:]:
         if (other != whole[0]).any():
             raise InputError(
-                f"The date {texts[(other != whole[0]).argmax()]!r} can be read with the day or the month first, "
-                'and no other date settles which. Pass date_format=, such as "%d/%m/%Y" or "%m/%d/%Y".'
+                f"The date {texts[(other != whole[0]).argmax()]!r} can be read with the day or the month "
+                'first, and no other date settles which. Pass date_format="%d/%m/%Y", "%m/%d/%Y" or the like.'
             )
     return whole[0]
 
