@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from deepkac.core.errors import InputError
@@ -25,10 +26,11 @@ class Checkpoints:
     def __init__(self, folder: str | os.PathLike[str], *, seconds: float = 10.0) -> None:
         self.folder, self.seconds = Path(folder), seconds
         self._call = -1
+        self._fingerprint: list[float] = []
 
-    def next_call(self) -> dict[str, Any] | None:
+    def next_call(self, fingerprint: list[float]) -> dict[str, Any] | None:
         """Move on to the next call of `train`, and return the last state that all its ranks saved."""
-        self._call += 1
+        self._call, self._fingerprint = self._call + 1, fingerprint
         saved = Counter(int(path.stem.rpartition("step")[2]) for path in self._files("*"))
         complete = [step for step, ranks in saved.items() if ranks >= world_size()]
         if not complete:
@@ -45,13 +47,19 @@ class Checkpoints:
                 f"The checkpoint {path} has format {state.get('format')} and {state.get('ranks')} processes; "
                 f"this run has format {FORMAT} and {world_size()}. Resume as it began, or delete its folder."
             )
+        if not _agree(state["fingerprint"], fingerprint):
+            raise InputError(
+                f"The checkpoint {path} is of another problem, or other settings. Undo the change to resume, "
+                f"or delete {self.folder} to train from the start."
+            )
         return state
 
     def save(self, step: int, state: dict[str, Any]) -> None:
         """Each rank saves its own state, because buffers such as batch statistics differ between ranks."""
         path = self._path(step)
         with atomic_path(path) as scratch:
-            torch.save({"format": FORMAT, "ranks": world_size(), "step": step, **state}, scratch)
+            header = {"format": FORMAT, "ranks": world_size(), "step": step, "fingerprint": self._fingerprint}
+            torch.save(header | state, scratch)
         wait_for_ranks()  # the older files are the only complete set until every rank has written
         for older in set(self._files(rank())) - {path}:
             older.unlink()
@@ -61,3 +69,8 @@ class Checkpoints:
 
     def _files(self, of_rank: int | str) -> list[Path]:
         return list(self.folder.glob(f"call{self._call}-rank{of_rank}-step*.pt"))
+
+
+def _agree(saved: list[float], new: list[float]) -> bool:
+    """Up to rounding, because a requeued job may land on another kind of processor."""
+    return len(saved) == len(new) and np.allclose(saved, new, rtol=1e-5, atol=1e-6, equal_nan=True)

@@ -60,6 +60,11 @@ class SteppedModule(pl.LightningModule):
         """Asked after each batch of steps; raise here if the method has diverged."""
         return False
 
+    def fingerprint(self) -> list[float]:
+        """Numbers, taken before training, that tell this computation's checkpoints from another's."""
+        tensors = [*self.parameters(), *self.buffers()]
+        return [self.steps, self.seed, *(float(tensor.detach().double().abs().sum()) for tensor in tensors)]
+
     def end_of_batch(self, first_step: int) -> int:
         return min(first_step + self.steps_per_batch, self.steps)
 
@@ -111,7 +116,7 @@ class _Keeper(pl.Callback):
         self.stop, self.stopped = StopRequest(), False
         self.began, self.saved_at = self.clock.now(), time.monotonic()
         with self.clock.paused():
-            self.restored = self.checkpoints.next_call() if self.checkpoints else None
+            self.restored = self.checkpoints.next_call(module.fingerprint()) if self.checkpoints else None
         self.step = self.restored["step"] if self.restored else 0
         if self.restored:
             self.clock.add(self.restored["seconds"])

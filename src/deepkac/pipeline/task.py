@@ -77,10 +77,13 @@ def build(node: DictConfig | None, **given: Any) -> Any:
     try:
         return target(**given)
     except TypeError as error:
-        if error.__traceback__ and error.__traceback__.tb_next:
-            raise  # from inside the target, where its traceback is the best explanation
-        keywords = ", ".join(inspect.signature(target.func).parameters)
-        raise InputError(f"Wrong options for {name}: {error}. Its options are: {keywords}.") from error
+        signature = inspect.signature(target.func)
+        try:
+            signature.bind(*target.args, **target.keywords, **given)
+        except TypeError:
+            keywords = ", ".join(signature.parameters)
+            raise InputError(f"Wrong options for {name}: {error}. Its options are: {keywords}.") from error
+        raise  # from inside the target, where its traceback is the best explanation
 
 
 def plain(node: DictConfig) -> dict[str, Any]:
