@@ -14,11 +14,20 @@ class Equation:
     def __init__(self, pde: PDE, device: torch.device | str = "cpu") -> None:
         if not isinstance(pde, PDE):
             raise InputError(f"Expected a deepkac.PDE; got {type(pde).__name__}.")
-        self.x0, self.horizon, self.dim = pde.x0.to(device), pde.horizon, pde.dim
+        try:
+            self.x0 = pde.x0.to(device).clone()
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"The device {device!r} cannot be used here ({error}). Use 'cpu'.") from error
+        self.horizon, self.dim = pde.horizon, pde.dim
         self.device, self.dtype = self.x0.device, self.x0.dtype
         self.process = pde.process.started_at(self.x0)
         self.noise_dim = self.process.noise_dim
         self.region = pde.region
+        if isinstance(self.region, Box):
+            self.low = per_coordinate("low", self.region.low, self.x0)
+            self.high = per_coordinate("high", self.region.high, self.x0)
+            if (self.low > self.high).any():
+                raise InputError("The region's `low` is above its `high`. Swap them.")
         self._terminal, self._driver, self._gradient_driver = pde.terminal, pde.driver, pde.gradient_driver
 
     def g(self, x: Tensor) -> Tensor:
@@ -50,11 +59,7 @@ class Equation:
         if self.region is None:
             return self.x0.expand(count, -1)
         if isinstance(self.region, Box):
-            low = per_coordinate("low", self.region.low, self.x0)
-            high = per_coordinate("high", self.region.high, self.x0)
-            if (low > high).any():
-                raise InputError("The region's `low` is above its `high`. Swap them.")
-            points = torch.lerp(low, high, noise.uniform(count, self.dim))
+            points = torch.lerp(self.low, self.high, noise.uniform(count, self.dim))
         else:
             is_scalar = not (self.region.batch_shape or self.region.event_shape)
             with noise.as_global():

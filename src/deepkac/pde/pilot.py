@@ -67,6 +67,7 @@ def run_pilot(equation: Equation, seed: int) -> Pilot:
     count = max(64, min(1024, 60_000 // equation.dim))
     t = torch.linspace(0, equation.horizon, _DATES + 1).to(equation.x0)[:, None].repeat(1, count)
     states = [equation.starts(count, noise)]
+    equation.process.started_at(states[0].amin(0))  # the whole region must lie in its domain
     for begin, end in zip(t, t[1:], strict=False):
         states.append(advance(equation, states[-1], begin, end, max(1, process_steps // _DATES), noise))
     x = torch.stack(states)

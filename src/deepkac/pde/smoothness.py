@@ -25,7 +25,6 @@ def smoothness(along: Callable[[Tensor], Tensor], ends: Tensor) -> Smoothness:
     """
     low, high = _sample(along, 0 * ends), _sample(along, ends)
     steepest = torch.maximum(low[2].abs(), high[2].abs())
-    slope = steepest + steepest.median()
     rounding = 30 * torch.finfo(torch.float32).eps * (low[1].abs() + high[1].abs() + low[1].abs().nanmedian())
     bends = []
     for _ in range(_HALVINGS):
@@ -34,11 +33,13 @@ def smoothness(along: Callable[[Tensor], Tensor], ends: Tensor) -> Smoothness:
         keep_left = _defect(low, middle) > _defect(middle, high)
         low, high = torch.where(keep_left, low, middle), torch.where(keep_left, middle, high)
     # A segment that leaves the function's domain tells nothing; its NaNs compare as false.
-    local_slope = torch.maximum(slope, torch.minimum(low[2].abs(), high[2].abs()))
-    if (_defect(low, high) > 4 * local_slope * (high[0] - low[0]) + rounding).any():
+    if (
+        _defect(low, high) > 4 * (steepest + steepest.square().mean().sqrt()) * (high[0] - low[0]) + rounding
+    ).any():
         return Smoothness.JUMPS
     # Rounding can lead the search away from a small kink, so any late bend counts.
-    kinks = torch.stack(bends[-4:]).amax(0) > 5e-3 * local_slope + rounding
+    slope = steepest + steepest.median() + torch.minimum(low[2].abs(), high[2].abs())
+    kinks = torch.stack(bends[-4:]).amax(0) > 5e-3 * slope + rounding
     return Smoothness.KINKED if (kinks & (low[1] + high[1]).isfinite()).any() else Smoothness.SMOOTH
 
 

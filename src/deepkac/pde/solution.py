@@ -75,6 +75,7 @@ class Solution:
         covered = self.footprint.covers(times, points)
         return covered[0] if is_one else covered
 
+    @torch.inference_mode(False)
     def estimate(self, t: Any, x: Any, *, effort: str = "quick", seed: int = 0) -> Estimate:
         """u at one point, corrected on fresh paths and with an interval of its own, as `value` is."""
         function, equation = self._function(), self.answer.equation
@@ -84,7 +85,9 @@ class Solution:
         if times[0] >= equation.horizon:
             return Estimate.around(float(equation.g(places)), 0.0)
         try:
-            return error_bar(function, self.traits, float(times), places[0], effort=effort, seed=seed).value
+            return error_bar(
+                function, self.traits, float(times), places[0].clone(), effort=effort, seed=seed
+            ).value
         except NumericalError as error:
             if self.footprint.covers(times, places):
                 raise
@@ -107,16 +110,16 @@ class Solution:
             )
         return self.answer
 
-    @torch.no_grad()
+    @torch.inference_mode(False)
     def _evaluated(self, t: Any, x: Any, pick: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]) -> Tensor:
         function, equation = self._function(), self.answer.equation
         times, points, is_one = _batch(equation, t, x)
         rows, parts, strays = min(8192, max(1, _CHUNK_NUMBERS // equation.dim)), [], times.new_zeros(())
         for t_part, x_part in zip(times.split(rows), points.split(rows), strict=True):
-            u, gradient = function.evaluate(t_part, x_part)
+            u, gradient = function.evaluate(t_part.clone(), x_part.clone())
             if (at_end := t_part >= equation.horizon).any():
                 u[at_end], gradient[at_end] = value_and_gradient(equation.g, x_part[at_end])
-            parts.append(pick(t_part, x_part, u, gradient))
+            parts.append(pick(t_part, x_part, u, gradient).detach())
             strays += (~(self.footprint.covers(t_part, x_part) | at_end)).sum()
         if strays:
             warnings.warn(
@@ -129,6 +132,7 @@ class Solution:
         return result[0] if is_one else result
 
 
+@torch.inference_mode(False)
 def load(
     path: str | os.PathLike[str], pde: PDE | None = None, *, device: str | torch.device = "cpu"
 ) -> Solution:

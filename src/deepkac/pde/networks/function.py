@@ -52,13 +52,16 @@ class StructuredFunction(SmoothAnswer):
         self.network.start_from(self.network.clock(remaining), xi, feature[None], sampled, centre, spread)
 
     def derivatives(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return self._differentiate(t, x, in_time=True)
+        remaining = self._remaining(t).requires_grad_()
+        u, gradient, (by_xi, by_remaining) = self._differentiate(remaining, t, x)
+        rate = self.coordinates.velocity @ by_xi - by_remaining / self.equation.horizon
+        return u, gradient, self.scale * rate
 
     def evaluate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self._differentiate(t, x, in_time=False)[:2]
+        return self._differentiate(self._remaining(t), t, x)[:2]
 
     def examples(self, t: Tensor, x: Tensor, u: Tensor, gradient: Tensor) -> list[Tensor]:
-        """Labelled points in the network's units, one column a point, as `misfit` takes them."""
+        """Labelled points in the network's units, one column a point, as `misfits` takes them."""
         remaining, stretch = self._remaining(t), self.coordinates.stretch(x) / self.scale
         columns = [
             self.network.clock(remaining),
@@ -95,32 +98,23 @@ class StructuredFunction(SmoothAnswer):
         change = (moved - output) * (2 * factor / reach)
         return (output * factor - value).square(), change + (square - change.detach())
 
-    def _differentiate(self, t: Tensor, x: Tensor, in_time: bool) -> tuple[Tensor, Tensor, Tensor]:
-        remaining, xi = self._remaining(t).requires_grad_(in_time), self._xi(t, x).requires_grad_()
+    @torch.enable_grad()
+    def _differentiate(self, remaining: Tensor, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """u, ∇u, and the scaled u's derivatives in ξ and, if it asks for one, in `remaining`."""
+        time, xi = self.network.clock(remaining), self._xi(t, x).requires_grad_()
+        wanted = [xi, remaining] if remaining.requires_grad else [xi]
         if self.rough:
-            with torch.enable_grad():
-                output, wanted = self.network(self.network.clock(remaining), xi, xi), [xi]
+            output = self.network(time, xi, xi)
         else:
             g, g_gradient = value_and_gradient(self.equation.g, x)
-            wanted = [xi, self._scaled(g).requires_grad_()]
-            with torch.enable_grad():
-                feature = self._presence(remaining) * wanted[1]
-                output = feature + remaining * self.network(self.network.clock(remaining), xi, feature[None])
-        found = torch.autograd.grad(output, wanted + [remaining] * in_time, torch.ones_like(output))
-        found = tuple(part.to(x.dtype) for part in found)
-        gradient = torch.mul(
-            found[0].T,
-            self.scale / self.coordinates.stretch(x),
-            out=torch.empty_like(x, memory_format=torch.contiguous_format),
-        )
+            wanted.append(self._scaled(g).requires_grad_())
+            feature = self._presence(remaining) * wanted[-1]
+            output = feature + remaining * self.network(time, xi, feature[None])
+        found = [part.to(x.dtype) for part in torch.autograd.grad(output, wanted, torch.ones_like(output))]
+        gradient = torch.mul(found[0].T, self.scale / self.coordinates.stretch(x), out=x.new_empty(x.shape))
         if not self.rough:
-            gradient.addcmul_(found[1][:, None], g_gradient)
-        time_derivative = t
-        if in_time:
-            time_derivative = self.scale * (
-                self.coordinates.velocity @ found[0] - found[-1] / self.equation.horizon
-            )
-        return self.g_mean + self.scale * output.detach().to(x.dtype), gradient, time_derivative
+            gradient.addcmul_(found.pop()[:, None], g_gradient)
+        return self.g_mean + self.scale * output.detach().to(x.dtype), gradient, found
 
     def _presence(self, remaining: Tensor) -> Tensor | float:
         return (1 - remaining).square() if self.faded else 1.0

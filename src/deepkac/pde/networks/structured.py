@@ -27,7 +27,7 @@ class StructuredNetwork(nn.Module):
         self.ridges = nn.Parameter(torch.zeros(min(dim, _RIDGES), dim))
         # Under a geometric motion ξ is log x, and baskets are sums of x itself.
         self.baskets = nn.Parameter(torch.zeros(min(dim, _BASKETS), dim)) if logarithmic else None
-        self.squares = Squares(dim, min(dim, 48 if dim <= 256 and not rough else 8))
+        self.squares = Squares(dim, min(dim, 64 if dim <= 256 and not rough else 8))
         self.extremes = Extremes(dim) if rough and dim > 1 else None
         sums = min(12, (300 if rough else 80) // dim) if dim > 1 else 0  # each costs d sigmoids a point
         self.sums = Sums(dim, sums, 0.3 if rough else 0.0) if sums else None

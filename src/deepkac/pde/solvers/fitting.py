@@ -23,7 +23,6 @@ class LabelFitting(DescentSolver):
     gradient_weight = 1.0
     fits: int
     batch: int
-
     sizes: Tensor
 
     def __init__(self, optimizer: Optimizer) -> None:
@@ -50,7 +49,7 @@ class LabelFitting(DescentSolver):
                 self.sizes.copy_(seen[0])
             # Each error is divided by its size in earlier rounds, so that neither drowns the other. A batch's
             # own size would play down rare large labels, which biases the fit; it only caps the wildest.
-            sizes = torch.maximum(self.sizes, seen[-1] / 30.0)
+            sizes = torch.maximum(self.sizes, seen[-1] / 30)
             # An error in u alone, which no gradient shows, must not be outweighed by a gradient that fits.
             shares = torch.stack([1 / sizes[0], self.gradient_weight / sizes.sum()]).to(losses.dtype)
             self.descend(losses @ shares, step * self.fits + fit, self.steps * self.fits, seen[-1].sum())

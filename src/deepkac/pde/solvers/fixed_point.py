@@ -115,7 +115,7 @@ class FixedPoint(LabelFitting):
         given, difficulty, factor = self.given, job.pilot.difficulty, batch_factor(job.equation)
         hardness = math.log(min(max(1.0, difficulty.nonlinearity), 1e3) * (10 if job.cautious else 1))
         self.first_strength, ramp_share = math.exp(-1.5 * hardness), min(0.4, 0.15 * hardness)
-        rounds = max(budget.rounds * min(1.6, 1 + hardness / 2), 150 * ramp_share)
+        rounds = max(budget.rounds * min(2.0, 1 + 0.75 * hardness), 150 * ramp_share)
         self.steps = given.get("steps", round(rounds))
         self.ramp_steps = min(ramp_share * self.steps, 15 * hardness)
         self.nodes = given.get("nodes", min(24, round(8 + 2 * hardness + difficulty.stiffness / 2)))

@@ -1,4 +1,4 @@
-"""Labels along paths: û and ∇û plus Newton's correction, at every node of a batch of paths."""
+"""Labels along paths: û and ∇û plus Newton's correction, at several points of each path."""
 
 from dataclasses import dataclass, replace
 
@@ -19,7 +19,7 @@ _PROBE_SHARE = 3e-5  # longer than the error bar's, because ∇R is a second dif
 
 @dataclass(frozen=True)
 class Labels:
-    """Estimates of u (B,) and ∇u (B, d) at points (t, x), with each point's weight (B,), or one for each (B, 2)."""
+    """Estimates of u (B,) and ∇u (B, d) at points (t, x). `weight` is (B,), or (B, 2) with one for each."""
 
     t: Tensor
     x: Tensor
@@ -51,9 +51,8 @@ def labels_along_paths(
     trip = replace(trip, terms=trip.terms * fade, discounts=trip.discounts * fade)
     u += (trip.terms.flip(0).cumsum(0).flip(0) / trip.discounts)[:-1:2].flatten()
     if pathwise:
-        gradient += _pathwise(
-            trip, grid, value_and_gradient(equation.g, trip.arrivals[-1])[1] - trip.end_gradient
-        )
+        g_gradient = value_and_gradient(equation.g, trip.arrivals[-1])[1]
+        gradient += _pathwise(trip, grid, g_gradient - trip.end_gradient)
     else:
         gradient += equation.process.sigma(t, x).gradient_from(_likelihood_ratio(trip, grid, horizon))
 
@@ -68,9 +67,7 @@ def labels_along_paths(
 def _finite(labels: Labels) -> Labels:
     """A path can leave f's domain while the network is still poor; its points get no weight."""
     is_finite = (labels.u + labels.gradient.sum(-1)).isfinite()
-    rows = torch.where(
-        is_finite, torch.arange(len(is_finite), device=is_finite.device), is_finite.byte().argmax()
-    )
+    rows = torch.arange(len(is_finite), device=is_finite.device).where(is_finite, is_finite.byte().argmax())
     t, x, u, gradient, weight = (column.index_select(0, rows) for column in vars(labels).values())
     return Labels(t, x, u, gradient, weight * is_finite[:, None])
 
@@ -99,14 +96,6 @@ def _likelihood_ratio(trip: Walk, grid: Grid, horizon: float) -> Tensor:
     brownian = torch.cat([0 * grid.dw[:1], grid.dw.cumsum(0)])[:: grid.stride].transpose(0, 1)
     gaps = times[:, None] - times[:, :-1:2, None]
     # A gap shorter than the network can resolve would only add noise.
-    weights = (
-        trip.terms.T[:, None]
-        * (gaps > 0)
-        / (gaps.abs() + 1e-3 * horizon)
-        / trip.discounts[:-1:2].T[..., None]
-    )
-    return (
-        (weights @ brownian - weights.sum(-1, keepdim=True) * brownian[:, :-1:2])
-        .transpose(0, 1)
-        .flatten(0, 1)
-    )
+    weights = trip.terms.T[:, None] * (gaps > 0) / (gaps.abs() + 1e-3 * horizon)
+    sums = weights @ brownian - weights.sum(-1, keepdim=True) * brownian[:, :-1:2]
+    return (sums.transpose(0, 1) / trip.discounts[:-1:2, :, None]).flatten(0, 1)

@@ -1,0 +1,205 @@
+"""`solve` on small equations of the kinds that users bring, each with a known solution."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.special import ndtr
+
+import deepkac as dk
+from deepkac.pde import catalogue
+from deepkac.pde.accuracy import Scorer
+
+
+def quick(pde, **options):
+    return dk.solve(pde, effort="quick", **options)
+
+
+def assert_true(estimate, truth, *, width):
+    """Within two half-widths, which is at least 3.9 standard errors, and not needlessly wide."""
+    assert abs(estimate.mean - truth) <= 2 * estimate.half_width
+    assert estimate.half_width <= width * abs(truth)
+
+
+def heat(**changes):
+    settings = {"process": dk.Brownian(), "terminal": lambda x: x.square().sum(-1), "horizon": 1.0}
+    return dk.PDE(**settings | {"x0": torch.zeros(2)} | changes)
+
+
+def test_hjb_in_a_hundred_dimensions():
+    pde = catalogue.hjb()
+    solution = quick(pde)
+    assert_true(solution.value, 4.590161725, width=2e-4)
+    errors = Scorer(pde).errors(solution.answer)
+    assert errors["u"] < 1e-3
+    assert errors["z"] < 3e-2
+    assert solution.driverless_value.mean - solution.value.mean == pytest.approx(
+        0.0100, abs=4 * solution.driverless_value.stderr + 1e-4
+    )
+
+
+CASES = {
+    "no driver": (heat(), 2.0, 1e-3),
+    "float64": (heat(x0=torch.ones(2, dtype=torch.float64)), 4.0, 1e-3),
+    "a constant": (heat(terminal=lambda x: torch.full_like(x[:, 0], 3.0)), 3.0, 1e-5),
+    "a running cost alone": (
+        heat(terminal=lambda x: 0 * x[:, 0], driver=lambda t, x, y, z: x.square().sum(-1)),
+        1.0,
+        3e-3,
+    ),
+    "a level far above the spread": (
+        heat(terminal=lambda x: 1e3 + x[:, 0].sin(), driver=lambda t, x, y, z: -0.5 * y),
+        1e3 * math.exp(-0.5),
+        1e-3,
+    ),
+    "a start far from zero": (
+        heat(x0=torch.full((2,), 1e3), terminal=lambda x: (x - 1e3).square().sum(-1)),
+        2.0,
+        1e-2,
+    ),
+    "a stiff driver": (heat(driver=lambda t, x, y, z: 30 * (1 - y)), 1.0, 1e-2),
+    "a cone at the start": (heat(terminal=lambda x: x.square().sum(-1).sqrt()), math.sqrt(math.pi / 2), 1e-2),
+    "a small jump on a smooth payoff": (
+        heat(terminal=lambda x: x.square().sum(-1) + 0.1 * (x[:, 0] > 1)),
+        2.0158655,
+        3e-3,
+    ),
+    "a payoff in NumPy": (
+        heat(terminal=lambda x: torch.from_numpy(x.detach().numpy()[:, 0] ** 2)),
+        1.0,
+        1e-2,
+    ),
+    "a driver that jumps": (
+        heat(terminal=lambda x: x[:, 0], driver=lambda t, x, y, z: (x[:, 0] > 0).to(y)),
+        0.5,
+        2e-2,
+    ),
+    "a driver in the gradient": (
+        heat(
+            process=dk.Brownian(0.0, [2.0, 0.5], correlation=0.6), gradient_driver=lambda t, x, y, p: p[:, 0]
+        ),
+        5.25,
+        3e-3,
+    ),
+    "correlated assets": (
+        heat(
+            process=dk.GeometricBrownian(0.1, [0.2, 0.4], correlation=-0.5),
+            terminal=lambda x: x.prod(-1),
+            x0=torch.ones(2),
+        ),
+        math.exp(0.2 - 0.04),
+        1e-3,
+    ),
+    "fast mean reversion": (
+        heat(process=dk.Diffusion(lambda t, x: -20 * x, lambda t, x: torch.ones_like(x)), x0=torch.ones(2)),
+        0.05,
+        0.15,
+    ),
+    "an integral with no noise of its own": (
+        heat(
+            process=dk.Diffusion(
+                lambda t, x: torch.stack([0 * t, x[:, 0]], -1),
+                lambda t, x: x.new_tensor([[1.0], [0.0]]).expand(len(x), 2, 1),
+            ),
+            terminal=lambda x: x[:, 1].square(),
+        ),
+        1 / 3,
+        3e-3,
+    ),
+    "a coordinate that is a clock": (heat(process=dk.Brownian([0.0, 2.0], [1.0, 0.0])), 5.0, 1e-3),
+    "rates that reach zero": (
+        heat(process=dk.CIR(1.0, 0.04, 0.5), terminal=lambda x: x.sum(-1), x0=torch.full((2,), 0.04)),
+        0.08,
+        1e-2,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_interval_is_true_and_narrow(case):
+    pde, truth, width = CASES[case]
+    assert_true(quick(pde).value, truth, width=width)
+
+
+def test_a_strong_control_problem():
+    pde = catalogue.hjb(dim=20, strength=10.0)
+    assert_true(quick(pde).value, pde.reference.value.mean, width=1e-2)
+
+
+@pytest.mark.parametrize("threshold", [3.3, 5.0])
+def test_a_rare_payoff_is_not_reported_as_surely_zero(threshold):
+    value = quick(heat(terminal=lambda x: (x[:, 0] > threshold).to(x))).value
+    assert abs(value.mean - ndtr(torch.tensor(-threshold)).item()) <= 2 * value.half_width
+
+
+@pytest.mark.parametrize(("length", "size", "time"), [(1e-4, 1e4, 1e4), (1e4, 1e-4, 1e-4), (1e-4, 1e-4, 1e4)])
+def test_errors_do_not_depend_on_units(length, size, time):
+    base = catalogue.hjb(dim=5)
+    scaled = dk.PDE(
+        process=dk.Brownian(0.0, math.sqrt(2 / time) * length),
+        driver=lambda t, x, y, z: (
+            size / time * base.driver(t / time, x / length, y / size, z * time**0.5 / size)
+        ),
+        terminal=lambda x: size * base.terminal(x / length),
+        x0=base.x0,
+        horizon=time,
+    )
+    solver = dk.FixedPoint(steps=6)
+    first, second = quick(base, solver=solver), quick(scaled, solver=solver)
+    assert second.value.mean / size == pytest.approx(first.value.mean, abs=first.value.half_width)
+    assert second.value.half_width / size == pytest.approx(first.value.half_width, rel=0.5)
+    x = torch.linspace(-1.5, 1.5, 40).view(8, 5).cos()
+    truth = math.sqrt(2) * base.reference.grad(0.5, x)
+    errors = [
+        (z - truth).norm() for z in (first.z(0.5, x), second.z(time / 2, x * length) * time**0.5 / size)
+    ]
+    assert errors[1] == pytest.approx(errors[0], rel=0.5)
+
+
+def test_a_solution_that_blows_up_is_an_error():
+    pde = heat(terminal=lambda x: 2 + x[:, 0].sin() / 10, driver=lambda t, x, y, z: y.square())
+    with pytest.raises(dk.NumericalError, match=r"blows? up|diverged"):
+        quick(pde, solver=dk.FixedPoint(steps=12, paths=64))
+
+
+def test_a_process_that_explodes_is_an_error():
+    process = dk.Diffusion(lambda t, x: 1 + x.square(), lambda t, x: torch.ones_like(x))
+    with pytest.raises(dk.NumericalError, match="shorten the horizon"):
+        quick(heat(process=process, horizon=3.0))
+
+
+def test_the_seed_decides_every_bit_and_global_randomness_is_left_alone():
+    pde, solver, x = catalogue.hjb(dim=3), dk.FixedPoint(steps=3), torch.ones(3)
+    state = torch.random.get_rng_state()
+    first, other = quick(pde, solver=solver, seed=1), quick(pde, solver=solver, seed=2)
+    assert torch.equal(state, torch.random.get_rng_state())
+    with torch.inference_mode():
+        again = quick(pde, solver=solver, seed=1)
+        assert torch.equal(first.grad(0.5, x), again.grad(0.5, x))
+    assert first.value == again.value != other.value
+
+
+def test_work_goes_on_until_the_tolerance_is_met():
+    pde, solver = catalogue.hjb(dim=3), dk.FixedPoint(steps=8)
+    tolerance = quick(pde, solver=solver).value.half_width / 1.5
+    value = quick(pde, solver=solver, tolerance=tolerance).value
+    assert value.half_width <= tolerance
+    assert_true(value, pde.reference.value.mean, width=1)
+
+
+def test_a_tolerance_out_of_reach_says_so_and_keeps_the_solution():
+    with pytest.raises(dk.ToleranceError, match="budget ran out") as caught:
+        quick(heat(), solver=dk.FixedPoint(steps=3), tolerance=1e-12)
+    assert_true(caught.value.solution.value, 2.0, width=0.1)
+
+
+@pytest.mark.parametrize("region", [dk.Box(low=-3, high=3), torch.distributions.Normal(0.0, 2.0)])
+def test_one_solve_serves_a_region(region):
+    solution = quick(replace(heat(), terminal=lambda x: x.sum(-1).cos(), region=region, horizon=0.25))
+    spots = torch.linspace(-2.5, 2.5, 9)[:, None] * torch.tensor([1.0, 0.4])
+    truth = spots.sum(-1).cos() * math.exp(-0.25)
+    assert solution.covers(0, spots).all()
+    assert solution.u(0, spots) == pytest.approx(truth, abs=1e-2)
+    assert_true(solution.estimate(0, spots[0]), truth[0].item(), width=3e-3)
+    assert_true(solution.value, math.exp(-0.25), width=3e-3)
