@@ -1,6 +1,6 @@
 """How often 95% intervals cover the truth, for every catalogue model: N = 200, 50 steps, T = 5.
 
-    python scripts/particle_coverage.py [--replicates 400] [--seed 0] [MODEL ...]
+    python scripts/particle_coverage.py [--replicates 400] [--seed 0] [MODEL ... | --common-noise]
 
 The data come from a much finer scheme, and the fits are not told so. Exits with 1 if the default
 estimator covers less than 92% or more than 98% of the time, or if Euler's passes on `linear`.
@@ -8,6 +8,7 @@ estimator covers less than 92% or more than 98% of the time, or if Euler's passe
 
 import argparse
 import sys
+from collections import Counter
 
 import numpy as np
 import torch
@@ -64,12 +65,40 @@ def study(
     return rows
 
 
+def common_noise(replicates: int, seed: int, substeps: int = 50) -> None:
+    """`linear` with a correlation of 0.37 between any two particles' noise."""
+    model, noise, steps = MODELS["linear"](), Noise(seed, "common"), STEPS * substeps
+    truth, counts = model.values, Counter[str]()
+    for _ in range(replicates):
+        normals = 0.63**0.5 * noise.normal(steps, PARTICLES, 1) + 0.37**0.5 * noise.normal(steps, 1, 1)
+        fine = dk.simulate(
+            model, particles=PARTICLES, steps=steps, horizon=HORIZON, keep=substeps, noise=normals
+        )
+        paths = dk.read_paths(fine.values, dt=HORIZON / STEPS)
+        fits = {errors: dk.fit(model, paths, errors=errors) for errors in ("time", "independent")}
+        for errors, fit in fits.items():
+            for name, estimate in fit.parameters.items():
+                counts[f"errors={errors} covers {name}"] += (
+                    estimate.interval[0] <= truth[name] <= estimate.interval[1]
+                )
+        larger = dk.fit(MODELS["memory"](), paths)
+        counts["compare picks the absent memory"] += dk.compare(fits["time"], larger).best == "memory"
+        counts["AIC picks it"] += larger.aic < fits["time"].aic
+        counts["BIC picks it"] += larger.bic < fits["time"].bic
+    for event, count in counts.items():
+        print(f"{event}: {count / replicates:.1%}")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--replicates", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--common-noise", action="store_true")
     options, passed = parser.parse_args(), True
+    if options.common_noise:
+        common_noise(options.replicates, options.seed)
+        return 0
     print("| Model | Parameter | Default covers | Bias / sd | Stderr / sd | Euler covers | Bias / sd |")
     print("|---|---|---|---|---|---|---|")
     for name in options.models:

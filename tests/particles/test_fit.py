@@ -254,6 +254,20 @@ def test_lightning_takes_the_same_steps(paths):
     )
 
 
+def test_a_checkpoint_resumes_its_own_fit_only(paths, tmp_path):
+    def fit(data, **options):
+        return dk.fit(
+            catalogue.linear(), data, runtime=dk.Runtime(checkpoints=dk.Checkpoints(tmp_path)), **options
+        )
+
+    assert fit(paths).parameters == fit(paths).parameters
+    edited = paths.values.clone()
+    edited[3, 4] += 0.1
+    for data, options in [(dataclasses.replace(paths, values=edited), {}), (paths, {"estimator": "euler"})]:
+        with pytest.raises(dk.InputError, match="another problem"):
+            fit(data, **options)
+
+
 def test_the_profile_is_the_likelihood_with_one_parameter_fixed(paths):
     fit = dk.fit(catalogue.linear(), paths, estimator="euler")
     grid, heights = fit.profile("theta")

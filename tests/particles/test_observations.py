@@ -96,6 +96,12 @@ def test_wide_tables_and_rows_in_file_order(read):
     assert_holds(read("u,x\n2,5\n10,6\n2,7\n10,8\n", id="u", columns="x", dt=1), [[5, 6], [7, 8]], [0, 1])
 
 
+def test_ids_match_however_accents_are_encoded_and_a_lone_row_is_noted(read):
+    paths = read("t,unit,x\n0,\u00e9,1\n1,e\u0301,2\n1,e.,3\n", **LONG)
+    assert_holds(paths, [[NAN, 1], [3, 2]], [0, 1])
+    assert "1 unit(s) have one row only" in paths.notes[-1]
+
+
 def test_frames_and_arrays(tmp_path):
     frame = pd.DataFrame(VALUES, index=pd.date_range("2020-01-01", periods=3, freq="12h", tz="Asia/Tokyo"))
     assert_holds(dk.read_paths(frame, time="time", time_unit="day"), times=[0, 0.5, 1])

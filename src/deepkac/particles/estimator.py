@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +25,15 @@ class LikelihoodEstimator(SteppedModule):
     def values(self) -> dict[str, float]:
         """The free parameters as they stand."""
         return dict(zip(self.scoring.likelihood.labels, self.scoring.progress.values.tolist(), strict=True))
+
+    def fingerprint(self) -> list[float]:
+        """The score at the start changes with the data, the model and the estimator alike."""
+        scoring, likelihood = self.scoring, self.scoring.likelihood
+        sums = likelihood.sums(likelihood.start, scoring.first_probes, scoring.plain_rule)
+        bounds = np.nan_to_num([*scoring.low, *scoring.high], posinf=1, neginf=-1)
+        return np.nan_to_num(
+            [likelihood.count, *likelihood.space.values, *bounds, sums.log_likelihood, *sums.score]
+        ).tolist()
 
     def configure_optimizers(self) -> None:
         return None

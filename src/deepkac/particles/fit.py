@@ -98,7 +98,8 @@ def fit(
     # How long a memory lasts may be a parameter, so the increments to skip may change with its estimate.
     p = result.scoring.likelihood.parameters(result.scoring.progress.values)
     revised = _both(candidates, panel.known_past(p, history))
-    if model.memory and not result.unidentified and revised.any() and not torch.equal(revised, usable):
+    has_changed = bool(model.memory) and not result.unidentified and not torch.equal(revised, usable)
+    if has_changed and count_by_time(revised).sum() > result.increments / 4:
         result = estimate(revised)
     return dataclasses.replace(result, seconds=now() - began)
 

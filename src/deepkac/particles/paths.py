@@ -81,7 +81,8 @@ class Paths:
     def stamp(self) -> str:
         """What a file needs beside the numbers to give the same fit as these paths."""
         scheme = self.scheme and dataclasses.asdict(self.scheme)
-        return json.dumps({"format": FORMAT, "scheme": scheme, "time_unit": self.time_unit})
+        unit = None if self.dates is None else self.time_unit
+        return json.dumps({"format": FORMAT, "scheme": scheme, "time_unit": unit})
 
     def to_frame(self) -> "pd.DataFrame":
         """A long table with columns time, id (and replicate), and one for each coordinate."""

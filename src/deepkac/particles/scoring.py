@@ -56,11 +56,11 @@ class Scoring:
     """Solves the estimating equations of `rule`, one `advance` at a time."""
 
     def __init__(self, likelihood: Likelihood, rule: Rule) -> None:
-        self.likelihood, self._rule = likelihood, rule
+        self.likelihood, self.plain_rule = likelihood, rule
         self.low, self.high = likelihood.space.low[likelihood.free], likelihood.space.high[likelihood.free]
         self._scales = likelihood.scales()
         start, size = likelihood.start, len(likelihood.start)
-        probes = self._probes(start, np.where(start == 0, 1.0, 0.0))
+        self.first_probes = probes = self._probes(start, np.where(start == 0, 1.0, 0.0))
         self.progress = Progress(
             start, probes, np.zeros(size, dtype=bool), np.zeros((size, size)), start, start
         )
@@ -75,13 +75,13 @@ class Scoring:
     @property
     def rule(self) -> Rule:
         """The rule of the estimate. It is settled at the maximum of the Euler likelihood."""
-        if self._rule.late and self._stiffened is None:
+        if self.plain_rule.late and self._stiffened is None:
             likelihood = self.likelihood
             p = likelihood.parameters(self.progress.euler_values)
             self._stiffened = likelihood.transition.stiffened(
-                self._rule, likelihood.sample, p, likelihood.count
+                self.plain_rule, likelihood.sample, p, likelihood.count
             )
-        return self._stiffened or self._rule
+        return self._stiffened or self.plain_rule
 
     def restore(self, progress: Progress) -> None:
         self.progress, self._sums, self._stiffened = progress, None, None
@@ -120,7 +120,7 @@ class Scoring:
 
     @property
     def _is_last_stage(self) -> bool:
-        return self.progress.stage == (_CORRECTED if self._rule.late else _EULER)
+        return self.progress.stage == (_CORRECTED if self.plain_rule.late else _EULER)
 
     def details(self) -> Details:
         """From the point where the last, negligible step began."""
@@ -239,7 +239,7 @@ class Scoring:
         state = self.progress
         if state.stage == _EULER:
             state.log_likelihood, state.euler_values = log_likelihood, state.values
-        skip = {_SAMPLE: not self.likelihood.is_large, _CORRECTED: not self._rule.late}
+        skip = {_SAMPLE: not self.likelihood.is_large, _CORRECTED: not self.plain_rule.late}
         state.stage += 1 + skip.get(state.stage + 1, False)
         state.stage_steps, state.damping, self._sums = 0, 0.0, None
         state.secant = state.secant * (not self.likelihood.is_large)

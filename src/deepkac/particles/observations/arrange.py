@@ -56,11 +56,13 @@ def arrange(table: Table, layout: Layout) -> tuple[TimeAxis, np.ndarray, dict[st
         axis = _times(table, keys["time"], columns[keys["time"]], rows, layout, decimal)
     else:
         order = pd.Series(owner).groupby(owner).cumcount().to_numpy()
-        axis = TimeAxis(np.arange(order.max() + 1) * (layout.dt or 0), order)
+        axis = TimeAxis(np.arange(order.max() + 1) * (layout.dt or 0), order, unit=layout.time_unit)
     shape = (len(axis.times), *sizes, len(chosen))
     _refuse_sparse(shape, len(rows))
     slots = axis.positions * math.prod(sizes) + owner
     _refuse_duplicates(table, slots, rows, {role: columns[i] for role, i in keys.items()})
+    if labelled and (lone := int((np.bincount(owner) == 1).sum())):
+        table.notes.append(f"{lone:,} unit(s) have one row only, as a mistyped id would.")
     grid = np.full(shape, np.nan)
     grid.reshape(-1, len(chosen))[slots] = values
 

@@ -137,7 +137,10 @@ def _from_arrays(arrays: dict[str, Any], options: Layout) -> Paths:
             f"`time` must be {len(values):,} finite numbers or dates, one for each row of values "
             f"{values.shape}; got {given.dtype} of shape {given.shape}. Time is the first axis."
         )
-    axis = time_axis(given, options.time_unit or stamp.get("time_unit"))
+    if options.dt:
+        axis = TimeAxis(given, np.arange(len(given)), unit=options.time_unit)
+    else:
+        axis = time_axis(given, options.time_unit or stamp.get("time_unit"))
     if len(axis.times) < len(given):
         twice = given[np.bincount(axis.positions)[axis.positions] > 1][0]
         raise InputError(f"The time {twice} is duplicated. Keep one of its rows, or average them.")

@@ -1,5 +1,6 @@
 """A table from any source, whose columns are found by name and whose cells can be pointed at."""
 
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,8 +14,8 @@ from deepkac.core.errors import InputError
 
 
 def fold(name: Any) -> str:
-    """A name without what does not matter in it: letter case and spacing."""
-    return " ".join(str(name).split()).casefold()
+    """A name without what does not matter in it: letter case, spacing and how accents are encoded."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
 @dataclass
