@@ -14,6 +14,7 @@ class Difficulty:
 
     nonlinearity: float  # how much f's slopes change when u changes by its own spread
     stiffness: float  # T·|∂f/∂y|
+    growth: float  # T·∂f/∂y, on average
     steering: float  # T·|the change of ∂f/∂z from one date of a path to the next|²
 
     @classmethod
@@ -31,6 +32,7 @@ class Difficulty:
         return cls(
             max(_high(in_y, 0.75), _high(in_z, 0.75)),
             horizon * _high(growth.abs(), 0.75),
+            horizon * float(growth.mean()),
             _high(steering, 0.95),
         )
 

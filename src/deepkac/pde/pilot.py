@@ -1,5 +1,6 @@
 """A first look at an equation: its scales, how smooth and how non-linear it is, and the step that it needs."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -45,6 +46,8 @@ class Pilot(Traits):
         """How much u varies over the paths, roughly."""
         driven = self.t[-1, 0] * self.f.abs().flatten().quantile(0.75)
         varying = float(torch.hypot(self.g.double().std(), driven.double())) or self.rare_payoff / 100
+        # The network's output moves slowly, so a u that f multiplies must not leave its scale far behind.
+        varying *= math.exp(min(max(self.difficulty.growth / 2, 0), 3.5))
         return varying or float(self.g.abs().max() or self.t[-1, 0] * self.f.abs().max() or 1.0)
 
     @property

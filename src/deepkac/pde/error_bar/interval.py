@@ -82,8 +82,7 @@ class Survey:
         stderr = math.hypot(self.mean.stderr, effects.stderr)
         time_step = trusted * abs(effects.mean)
         mean = self.mean.mean + trusted * effects.mean + remainder
-        # An event that no path met has a probability below 3 / paths.
-        unmet = 3 * self.traits.rare_payoff / values.count
+        unmet = self.traits.rare_payoff * self.mean.unmet_share
         bias = linearisation + time_step + unmet + ROUNDING * abs(mean)
         value = Estimate.around(mean, stderr, quantile=values.quantile, bias=bias)
         return ErrorBar(
@@ -103,8 +102,8 @@ class Survey:
         signal = max(values.variance - probes.mean, 0.0)
         most = signal + 2 * math.hypot(values.variance * math.sqrt(2 / values.freedom), probes.stderr)
         likely = max(signal - max(self.quadrature_squares.mean, 0.0), 0.0)
-        y_error = math.sqrt((values.mean - self.own_value) ** 2 + most)
-        centre, (low, high) = self.remainder.likely(likely), self.remainder.range(y_error, most)
+        y_error = math.hypot(values.mean - self.own_value, math.sqrt(most), self.remainder.typical_error)
+        centre, (low, high) = self.remainder.likely(likely), self.remainder.range(most)
         # Each of Newton's steps shrinks the error by about this factor, if it converges at all.
         contraction = max(-low, high) / (y_error + 100 * ROUNDING * abs(values.mean) or 1.0)
         if not contraction < 0.75:
@@ -145,6 +144,8 @@ class Survey:
                 # Undoing a strong tilt takes weights so uneven that no sample shows their variance.
                 twins = twins if self.remainder.tilt_energy < 1 else None
                 self.mean = ControlledMean(values, twins, self.nodes, self.driverless, self.own_value)
+                if self.traits.rare_payoff and twins is not None:
+                    self.mean.for_rare_payoff(checks.trail.discounts[-1], self.remainder.tilt_energy)
             self.step_effects.add(checks.step_effects)
             self.probe_squares.add(checks.probe_squares)
             self.quadrature_squares.add(checks.quadrature_squares)

@@ -53,5 +53,10 @@ class Moments:
 
     @property
     def quantile(self) -> float:
-        """Standard errors in the half-width of a 95% interval."""
-        return float(stdtrit(self.freedom, 0.975))
+        """Standard errors in the half-width of a 95% interval.
+
+        Where a few draws hold most of the variance, larger ones are still to come: three are allowed for.
+        """
+        return float(stdtrit(self.freedom, 0.975)) + 3 * max(
+            math.sqrt(2 / self.freedom) - math.sqrt(2 / self.count), 0
+        )

@@ -23,23 +23,29 @@ class Remainder:
 
     def __init__(self, equation: Equation, trail: Trail, noise: Noise) -> None:
         paths = min(trail.t.shape[1], max(32, _POINTS // len(trail.t)))
-        t, x, self.y, self.z, gamma, weights = (
-            part[:, :paths].flatten(0, 1) for part in vars(trail).values()
-        )
+        parts = (trail.t, trail.x, trail.y, trail.z, trail.discounts, trail.weights)
+        t, x, self.y, self.z, gamma, weights = (part[:, :paths].flatten(0, 1) for part in parts)
         self.f = lambda y, z: equation.f(t, x, y, z).detach()
         f, self.growth, self.tilt = equation.linearised(t, x, self.y, self.z)
         self.base, self.weights = f.detach(), (gamma * weights).double() / paths
-        self.exposure = float(mean_over_ranks(self.weights @ gamma.double()))
         self.tilt_energy = float(mean_over_ranks(weights @ dot(self.tilt, self.tilt))) / paths
+
+        # An error that Γ has magnified on its way back to the start was smaller where it arose.
+        self.shape = 1 / gamma.clamp(min=1)
+        self.exposure = float(mean_over_ranks(weights @ (gamma * self.shape).square())) / paths
+        later_terms = trail.terms[1:].mean(1).flip(0).cumsum(0).flip(0)
+        self.mean_error = (later_terms / trail.discounts.mean(1)).repeat_interleave(paths)
+        self.typical_error = float(mean_over_ranks(later_terms.square().mean().sqrt()))
         random = unit(noise.normal(*self.z.shape))
         bend = equation.linearised(t, x, self.y, self.z + 0.1 * self.z.norm(dim=-1, keepdim=True) * random)[2]
         self.directions = [random, unit(self.z), unit(self.tilt), unit(bend - self.tilt)]
 
     def likely(self, variance: float) -> float:
-        sides = [self._integral(0.0, sign * self._z_error(variance) * self.directions[0]) for sign in (1, -1)]
-        return float(mean_over_ranks(torch.stack(sides).mean()))
+        z_step = self._z_error(variance) * self.directions[0]
+        return float(mean_over_ranks(self._integral(0.0, z_step) + self._integral(0.0, -z_step))) / 2
 
-    def range(self, y_error: float, variance: float) -> tuple[float, float]:
+    def range(self, variance: float) -> tuple[float, float]:
+        y_error = torch.hypot(self.mean_error, math.sqrt(variance) * self.shape)
         integrals = [
             self._integral(y_sign * y_error, z_sign * self._z_error(variance) * direction)
             for direction in self.directions
@@ -49,10 +55,10 @@ class Remainder:
         low, high = mean_over_ranks(torch.stack(integrals)).aminmax()
         return float(low), float(high)
 
-    def _z_error(self, variance: float) -> float:
-        return math.sqrt(variance / self.exposure)
+    def _z_error(self, variance: float) -> Tensor:
+        return math.sqrt(variance / (self.exposure or 1.0)) * self.shape[:, None]
 
-    def _integral(self, y_step: float, z_step: Tensor) -> Tensor:
+    def _integral(self, y_step: Tensor | float, z_step: Tensor) -> Tensor:
         y, z = self.y + y_step, self.z + z_step
         gaps = self.f(y, z) - self.base - self.growth * (y - self.y) - dot(self.tilt, z - self.z)
         # A step may leave f's domain, where u itself cannot be.

@@ -19,7 +19,7 @@ _PROBE_SHARE = 2e-6
 
 @dataclass(frozen=True)
 class Trail:
-    """Where f was (nodes, B, ·), with Γ and the quadrature `weights` there."""
+    """Where f was (nodes, B, ·), with Γ, the quadrature `weights` and the correction's `terms`."""
 
     t: Tensor
     x: Tensor
@@ -27,6 +27,7 @@ class Trail:
     z: Tensor
     discounts: Tensor
     weights: Tensor
+    terms: Tensor  # (nodes + 1, B): the last is that of T
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class _Residuals(Sampler):
         if not checked:
             return Draw(values, twins, None)
         coarse = walk(self.answer, start, grid.coarsened(), signs[1::2], 2 * delta, steered=steered)
-        trail = Trail(*map(fine.stacked, ("t", "x", "y", "z")), fine.discounts[:-1], grid.weights)
+        trail = Trail(*map(fine.stacked, ("t", "x", "y", "z")), fine.discounts[:-1], grid.weights, fine.terms)
         other_signs = noise.normal(*signs.shape).sign_()
         again = [
             examine(self.answer, n.t, n.x, s, delta).residual
@@ -166,5 +167,6 @@ class _Increments(Sampler):
         t, states, ys, zs, growths = (torch.stack(column) for column in zip(*rows, strict=True))
         gamma = discounts(growths, times)
         surprises = torch.cat([ys[1:], equation.g(x)[None]]) - torch.stack(forecasts)
-        values = ys[0].double() + (gamma[1:] * surprises).sum(0, dtype=torch.float64)
-        return values, Trail(t, states, ys, zs, gamma[:-1], grid.weights)
+        terms = torch.cat([0 * ys[:1], gamma[1:] * surprises])
+        values = ys[0].double() + terms.sum(0, dtype=torch.float64)
+        return values, Trail(t, states, ys, zs, gamma[:-1], grid.weights, terms)

@@ -49,7 +49,8 @@ class StructuredNetwork(nn.Module):
         inputs = torch.addcmul(self.feature_shift, self.feature_gain, self._features(time, xi, g))
         if self.edges is not None:
             inputs = torch.cat([inputs, *self.edges(time, inputs)])
-        state = silu(self.first @ inputs)
+        # Bounded inputs keep the coefficients bounded, so that u follows a heavy-tailed feature linearly.
+        state = silu(self.first @ (4 * (inputs / 4).tanh()))
         for weight in self.hidden:
             state = state + silu(weight @ state)
         return ((self.head @ state) * inputs).sum(0) * 0.1
