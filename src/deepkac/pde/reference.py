@@ -107,7 +107,11 @@ class Recipe(TypedDict):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Benchmark(PDE):
-    """A PDE with what is known of its solution. A copy made by `dataclasses.replace` has no recipe."""
+    """A PDE with what is known of its solution.
+
+    A copy made by `dataclasses.replace` has no recipe. It keeps the reference, so replace that too if the
+    solution changes.
+    """
 
     reference: Reference | None = None
     recipe: Recipe | None = field(default=None, init=False)

@@ -136,3 +136,26 @@ def test_a_recipe_is_plain_and_rebuilds_its_equation(name):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(dk.InputError, match=message):
         catalogue.hjb(**arguments)
+
+
+def test_the_drivers_as_the_paper_prints_them_do_not_fit_its_solutions(assert_solves):
+    rough, oscillating = catalogue.non_lipschitz(), catalogue.cir(dim=5)
+
+    def without_the_sum(t, x, y, z):
+        return oscillating.driver(t, x, y, z) + 0.02 * (1 - x.sum(-1)) * oscillating.reference.u(t, x)
+
+    printed = [
+        replace(rough, driver=lambda *point: -rough.driver(*point)),
+        replace(oscillating, driver=without_the_sum),
+    ]
+    for pde in printed:
+        with pytest.raises(AssertionError):
+            assert_solves(pde, tolerance=1e-2)
+
+
+def test_a_first_call_in_inference_mode_does_not_spoil_later_gradients():
+    pde = catalogue.riccati(dim=2)
+    with torch.inference_mode():
+        pde.terminal(pde.x0[None])
+    x = pde.x0[None].requires_grad_()
+    assert torch.autograd.grad(pde.terminal(x), x)[0].norm() > 0

@@ -75,7 +75,8 @@ class Constant:
     """A float64 array that is converted once for each dtype and device that asks for it."""
 
     def __init__(self, values: Tensor) -> None:
-        self._convert = functools.cache(values.to)
+        # A copy first made in inference mode could never again be differentiated through.
+        self._convert = functools.cache(torch.inference_mode(False)(lambda *to: values.to(*to)))
 
     def like(self, x: Tensor) -> Tensor:
         return self._convert(x.device, x.dtype)

@@ -19,7 +19,7 @@ from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.descent import DescentSolver
 from deepkac.pde.solvers.limits import optional_count, refuse_region, require_room, require_weights
 
-_STEPS_PER_DATE = {"quick": 100, "default": 400, "thorough": 1500}
+_STEPS_PER_DATE = {"quick": 160, "default": 500, "thorough": 1500}
 _DATES = {"quick": 20, "default": 30, "thorough": 60}
 _OPTIMIZER = Optimizer(name="adam", learning_rate=1e-2, schedule="decay")
 _COLD_START = 6  # the date next to T has no network to start from, and takes this many dates' steps

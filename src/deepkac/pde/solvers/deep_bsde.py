@@ -65,12 +65,10 @@ class DeepBSDE(DescentSolver):
     def prepare(self, job: Job) -> None:
         equation, design = job.equation, DESIGNS[str(self.network.name)]
         # A network that sees only one date of each path needs more paths.
-        extra = 2 if design.family == "per_step" else 1
-        self.steps, dates = (
-            self.given_steps or extra * _STEPS[job.effort],
-            self.given_dates or _DATES[job.effort],
-        )
-        self.batch = self.given_batch or extra * int(128 * batch_factor(equation))
+        more_steps, more_paths = (3, 2) if design.family == "per_step" else (1, 1)
+        self.steps = self.given_steps or more_steps * _STEPS[job.effort]
+        self.batch = self.given_batch or more_paths * int(128 * batch_factor(equation))
+        dates = self.given_dates or _DATES[job.effort]
         self.substeps = 1 if self.original else substeps_for(dates, job.pilot.process_steps)
         width = equation.dim + 10 if self.original else None
         shape = self.network.completed(equation.dim, depth=2, activation=design.activation, width=width)

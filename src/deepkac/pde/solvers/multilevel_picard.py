@@ -48,12 +48,11 @@ class MultilevelPicard(Solver):
 
         U_n = mean of Mⁿ draws of g(X_T) + Σₗ mean of Mⁿ⁻ˡ draws of ∫ (f(Uₗ) − f(Uₗ₋₁)) dt,  l < n,  U₀ = 0.
 
-    U₀ is g instead if f is singular at zero.
-    z comes from Malliavin weights on antithetic pairs; but a continuous g is differentiated along its path,
-    which is d times less noisy. Work grows as about (3M)ⁿ.
+    U₀ is g instead if f is singular at zero. z comes from Malliavin weights on antithetic pairs, but a
+    continuous g is differentiated along its path, which is d times less noisy. Work grows as about (3M)ⁿ.
 
-    The interval adds to the sampling error the size of the last levels, for those
-    left out, and the effect of doubling the time step of a process that is not sampled exactly.
+    The interval adds to the sampling error the size of the last levels, for those left out, and the effect
+    of doubling the time step of a process that is not sampled exactly.
     """
 
     def __init__(

@@ -18,7 +18,7 @@ from deepkac.pde.solvers.labels import Labels
 from deepkac.pde.solvers.limits import optional_count, require_room, require_weights
 from deepkac.pde.solvers.random_time_labels import GammaTime, operator_at_random_times
 
-_ROUNDS = {"quick": 100, "default": 400, "thorough": 2000}
+_ROUNDS = {"quick": 200, "default": 800, "thorough": 4000}
 _FINAL_SAMPLES = {"quick": 2**16, "default": 2**18, "thorough": 2**21}
 _OPTIMIZER = Optimizer(name="soap", learning_rate=1e-2)
 
