@@ -10,6 +10,13 @@ from joblib.externals.loky import get_reusable_executor
 from deepkac.pipeline.devices import free_slot
 
 
+@pytest.fixture
+def new_workers():
+    """joblib keeps its workers, which would stay in this test's directory."""
+    yield
+    get_reusable_executor(reuse=True).shutdown()
+
+
 def parent_and_children(deepkac):
     parent, *children = deepkac.runs()
     assert {child.data.tags["mlflow.parentRunId"] for child in children} == {parent.info.run_id}
@@ -67,13 +74,11 @@ def test_a_sweeper_is_given_each_jobs_objective(deepkac):
     assert Path("returned").read_text().split() == [str(deepkac.read("sweep/0")["mean"]), "inf"]
 
 
+@pytest.mark.usefixtures("new_workers")
 def test_eight_parallel_jobs_on_a_new_store_lose_nothing(deepkac):
     Path("mlflow.db").unlink()
     launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=8"
-    words = "-cd", "conf", "task=toy", "-m", "seed=range(8)", "together=8", "hydra.sweep.dir=sweep"
-    process = deepkac.start(*words, *launcher)
-    output, _ = process.communicate(timeout=400)
-    assert process.returncode == 0, output
+    deepkac.toy("-m", "seed=range(8)", "together=8", "hydra.sweep.dir=sweep", *launcher)
     parent, children = parent_and_children(deepkac)
     assert parent.info.status == "FINISHED"
     results = [deepkac.read(f"sweep/{seed}") for seed in range(8)]
@@ -96,6 +101,7 @@ def test_jobs_with_processes_of_their_own_have_one_folder_and_one_run_each(deepk
         assert children[f"seed={seed}"].data.metrics["mean"] == deepkac.read(sweep / str(seed))["mean"]
 
 
+@pytest.mark.usefixtures("new_workers")
 def test_ctrl_c_stops_a_parallel_sweep_and_resume_finishes_it(deepkac):
     deepkac.toy("-m", "seed=0,1,2", "steps=400", "hydra.sweep.dir=whole", "tracking.enabled=false")
     for path in Path().glob("started-*"):
@@ -114,7 +120,6 @@ def test_ctrl_c_stops_a_parallel_sweep_and_resume_finishes_it(deepkac):
 
     Path("slow").unlink()
     deepkac("resume", "sweep")
-    get_reusable_executor().shutdown()  # joblib keeps its workers, in this test's directory
     assert [run.info.status for run in deepkac.runs()] == ["FINISHED"] * 4
     for job in range(3):
         assert deepkac.read(f"sweep/{job}")["mean"] == deepkac.read(f"whole/{job}")["mean"]

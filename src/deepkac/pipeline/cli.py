@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import tempfile
+import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -22,6 +23,20 @@ from deepkac.pipeline.sweep import PLAN, Sweep, Typed, sweeps_of
 from deepkac.pipeline.task import plain
 from deepkac.pipeline.terminal import exiting_on_errors
 
+USAGE = """\
+deepkac solves semilinear PDEs, and simulates and estimates McKean-Vlasov equations.
+
+  deepkac [GROUP=CHOICE ...] [KEY=VALUE ...]     one run, such as: pde=hjb pde.dim=10 effort=quick
+  deepkac -m KEY=A,B ...                         a sweep over every combination
+  deepkac --config-dir DIR ...                   with your own YAML files beside the built-in ones
+  deepkac --cfg job ...                          show every key that can be set, and do not run
+  deepkac resume FOLDER                          continue a run or a sweep that was stopped
+  deepkac repeat FOLDER|RUN_ID [KEY=VALUE ...]   run the same configuration again
+  deepkac report FOLDER                          a sweep's tables and plots
+  deepkac ui [URI] [--port PORT]                 MLflow's interface, on 127.0.0.1
+
+Groups and their choices:"""
+
 
 def main(words: Sequence[str] | None = None) -> None:
     """Run the command that `words` spell, by default the program's own arguments."""
@@ -36,10 +51,24 @@ def _dispatch(typed: Typed) -> None:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # where a user's own _target_ is
     first, *rest = typed.words or [""]
-    if first in _COMMANDS:
+    if typed.words in (["--help"], ["-h"]):
+        _help()
+    elif first in _COMMANDS:
         _COMMANDS[first](typed, rest)
     else:
         _run_hydra(typed, typed.words)
+
+
+def _help() -> None:
+    """Hydra's own listing of the groups takes most of a second."""
+    print(USAGE)
+    for group in sorted(path for path in CONF.iterdir() if path.is_dir() and path.name != "hydra"):
+        choices = ", ".join(sorted(file.stem for file in group.glob("*.yaml")))
+        print(
+            textwrap.fill(
+                f"  {group.name:12}{choices}", 110, subsequent_indent=" " * 14, break_on_hyphens=False
+            )
+        )
 
 
 def _run_hydra(typed: Typed, words: list[str], config_name: str = "config") -> None:

@@ -31,7 +31,9 @@ class Mean(SteppedModule):
             if self.cfg.fails:
                 raise NumericalError("The toy diverged.")
             Path(f"started-{self.seed}").write_text(str(os.getpid()))
+            deadline = time.monotonic() + 400
             while len(list(Path().glob("started-*"))) < self.cfg.together:
+                assert time.monotonic() < deadline, "the other jobs never started"
                 time.sleep(0.1)
         if step >= 2 and Path("slow").exists():
             time.sleep(0.05)
