@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from deepkac.pde.equation import Equation
+from deepkac.pde.solve import check
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "unseen_equations.py"))
 EQUATIONS = [
@@ -21,6 +21,5 @@ def test_each_solution_satisfies_its_equation(pde, assert_solves):
 
 @pytest.mark.parametrize("pde", EQUATIONS)
 def test_each_equation_keeps_the_contract_in_float32(pde):
-    equation, t, x = Equation(pde), torch.zeros(7), pde.x0.repeat(7, 1)
-    assert equation.checked_g(x).dtype == torch.float32
-    equation.check_f(t, x, pde.reference.u(t, x).float(), pde.reference.grad(t, x).float())
+    assert pde.terminal(pde.x0[None]).dtype == torch.float32
+    check(pde)
