@@ -1,7 +1,7 @@
 """Times the particle half beside its peers, in one run and in the same precision.
 
     pip install ".[bench]"
-    python scripts/bench_particles.py [simulate] [pairwise] [memory] [ckls] [large] [models] [read]
+    python scripts/bench_particles.py [simulate] [pairwise] [crowd] [memory] [ckls] [large] [models] [read]
 
 Times are the best of a few calls after a first one, unless a row says "first call". A peer that is not
 installed is left out. Jobs with a limit on memory run in a process of their own.
@@ -109,6 +109,9 @@ def pairwise() -> None:
         rivals = {n: lambda m=make, k=kernel: m(k, particles, steps) for n, make in peers.PAIRWISE.items()}
         title = f"Simulate a {name} pairwise kernel, N = {particles:,}, float32"
         race(title, own(False), {"compiled": lambda own=own: own(True)} | rivals, particles * steps)
+
+
+def crowd() -> None:
     print("\nOne step of the rational kernel, N = 100,000: {:.1f} s, {:.2f} GB".format(*alone(many_pairs)))
 
 
@@ -192,6 +195,6 @@ def read() -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {job.__name__: job for job in (simulate, pairwise, memory, ckls, large, models, read)}
+    benchmarks = {job.__name__: job for job in (simulate, pairwise, crowd, memory, ckls, large, models, read)}
     for chosen in sys.argv[1:] or benchmarks:
         benchmarks[chosen]()

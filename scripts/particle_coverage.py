@@ -104,11 +104,11 @@ def main() -> int:
     for name in options.models:
         model = MODELS[name]()
         values = fine_values(model, options.replicates, options.seed * len(MODELS) + list(MODELS).index(name))
-        default, euler = (study(model, values, estimator) for estimator in ("corrected", "euler"))
+        default = study(model, values, "corrected")
+        euler = {} if name == "cucker_smale" else study(model, values, "euler")  # it would double the time
         for label, (covered, bias, ratio) in default.items():
-            cells = (
-                f"{covered:.1%} | {bias:+.2f} | {ratio:.2f} | {euler[label][0]:.1%} | {euler[label][1]:+.2f}"
-            )
+            cells = f"{covered:.1%} | {bias:+.2f} | {ratio:.2f} | "
+            cells += f"{euler[label][0]:.1%} | {euler[label][1]:+.2f}" if euler else "not run |"
             print(f"| `{name}` | `{label}` | {cells} |", flush=True)
             passed &= 0.92 <= covered <= 0.98
         passed &= name != "linear" or min(row[0] for row in euler.values()) < 0.92
