@@ -75,7 +75,10 @@ class RunFolder:
     def save(self) -> None:
         write_json(self.path / RECORD, asdict(self.record))
         if self.history:
-            with atomic_path(self.path / HISTORY) as scratch, scratch.open("w", newline="") as file:
+            with (
+                atomic_path(self.path / HISTORY) as scratch,
+                scratch.open("w", newline="", encoding="utf-8") as file,
+            ):
                 writer = csv.DictWriter(file, {name: None for row in self.history for name in row})
                 writer.writeheader()
                 writer.writerows(self.history)
@@ -124,8 +127,11 @@ def read_history(folder: Path) -> History:
     path = folder / HISTORY
     if not path.exists():
         return []
-    with _reading(path), path.open(newline="") as file:
-        return [{name: float(cell) for name, cell in row.items() if cell} for row in csv.DictReader(file)]
+    with _reading(path), path.open(newline="", encoding="utf-8-sig") as file:
+        rows = [{name: float(cell) for name, cell in row.items() if cell} for row in csv.DictReader(file)]
+        if not all(row.keys() >= {"step", "time", "seconds"} for row in rows):
+            raise ValueError("every row needs a step, a time and seconds")
+        return rows
 
 
 @contextmanager
