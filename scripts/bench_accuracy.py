@@ -2,6 +2,7 @@
 
     python scripts/bench_accuracy.py [targets] [unseen] [coverage] [scaling] [thorough] [--records FILE]
 
+Seconds and GB are those of the whole command, for seed 0.
 With --records, finished runs are kept in FILE and not repeated, so one run serves several tables.
 """
 
@@ -75,7 +76,6 @@ def by_library(row, effort, seed):
         "value": solution.value.mean,
         "interval": solution.value.interval,
         "reference": pde.reference.value.mean,
-        "seconds": solution.seconds,
         "errors": Scorer(pde).errors(solution.answer, solution.value),
     }
 
@@ -89,7 +89,8 @@ class Runs:
         kept = [json.loads(line) for line in self.records.read_text().splitlines()]
         if found := [run for run in kept if run["key"] == key]:
             return found[0]
-        run = (by_library if row in UNSEEN or effort == "quick" else by_command)(*key) | {"key": key}
+        is_timed = seed == 0 and effort != "quick" and row not in UNSEEN
+        run = (by_command if is_timed else by_library)(*key) | {"key": key}
         with self.records.open("a") as file:
             print(json.dumps(run), file=file)
         return run
@@ -132,9 +133,7 @@ def report(label, runs, goals, *extra):
         return line(label, "refused")
     errors = [beside(error(runs, measure), goal) for measure, goal in zip(MEASURES, goals, strict=True)]
     widest = beside(max(map(half_width, runs)), goals[0] and 5 * goals[0])
-    return line(
-        label, *errors, widest, *(f"{max(run[name] for run in runs):.{digits}f}" for name, digits in extra)
-    )
+    return line(label, *errors, widest, *(f"{runs[0][name]:.{digits}f}" for name, digits in extra))
 
 
 def targets(run):
@@ -144,10 +143,10 @@ def targets(run):
 
 
 def unseen(run):
-    heading("Equation", "Value", "u", "z", "Half-width", "Seconds")
+    heading("Equation", "Value", "u", "z", "Half-width")
     for row, pde in UNSEEN.items():
         label = f"`{row}`, d = {pde.dim}{', held out' * (row in HELD_OUT)}"
-        report(label, [run(row, "default", 0)], [None] * 3, ("seconds", 0))
+        report(label, [run(row, "default", 0)], [None] * 3)
 
 
 def coverage(run):

@@ -48,7 +48,7 @@ def call_checked(
             result = function(*copies)
     except Exception as error:
         raise InputError(
-            f"{call} raised {type(error).__name__}: {error}\nIt must be written in torch, for tensors of dtype "
+            f"{call} raised {type(error).__name__}: {error}\nIt must be written in torch, for dtype "
             f"{arguments['x'].dtype} on {arguments['x'].device}, in batches: {given}."
         ) from error
     if not all(map(torch.equal, copies, arguments.values())):

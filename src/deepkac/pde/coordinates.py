@@ -8,7 +8,7 @@ from deepkac.pde.pilot import Pilot
 
 
 class Coordinates(nn.Module):
-    """ξ = (x − centre(t)) / spread, where the centre follows the paths' mean; log x for a geometric motion."""
+    """ξ = (x − centre(t)) / spread, with the centre on the paths' mean; log x for a geometric motion."""
 
     first: Tensor
     travel: Tensor

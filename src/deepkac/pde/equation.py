@@ -83,6 +83,6 @@ class Equation:
             direct = call_checked("gradient_driver", self._gradient_driver, arguments, {"B": len(x)})
             if (direct - self.f(t, x, y, z)).norm() > 1e-3 * direct.norm():
                 raise InputError(
-                    "gradient_driver depends on ∇u along a direction that has no noise, so the equation is not "
-                    "semilinear in z = σᵀ∇u. Move a term linear in ∇u into the drift, or add noise there."
+                    "gradient_driver depends on ∇u along a direction that has no noise, so the equation is "
+                    "not semilinear in z = σᵀ∇u. Move a term linear in ∇u into the drift, or add noise there."
                 )

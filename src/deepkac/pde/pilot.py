@@ -1,7 +1,8 @@
-"""A first look at an equation: its scales, how smooth and how non-linear it is, and the step that it needs."""
+"""A first look at an equation: its scales, how smooth and non-linear it is, and the step it needs."""
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -71,7 +72,7 @@ def run_pilot(equation: Equation, seed: int) -> Pilot:
     t = torch.linspace(0, equation.horizon, _DATES + 1).to(equation.x0)[:, None].repeat(1, count)
     states = [equation.starts(count, noise)]
     equation.process.started_at(states[0].amin(0))  # the whole region must lie in its domain
-    for begin, end in zip(t, t[1:], strict=False):
+    for begin, end in pairwise(t):
         states.append(advance(equation, states[-1], begin, end, max(1, process_steps // _DATES), noise))
     x = torch.stack(states)
     flat_t, flat_x = t.flatten(), x.flatten(0, 1)
@@ -152,6 +153,6 @@ def _steps_needed(equation: Equation, noise: Noise) -> int:
         steps *= 2
     cause = "has not settled" if gap.isfinite().all() else "leaves the finite numbers"
     raise NumericalError(
-        f"The process {cause} with {_MAX_PROCESS_STEPS} Euler steps. If its drift or diffusion takes a root or "
-        "a log, clamp the argument; if it explodes or is very stiff, shorten the horizon."
+        f"The process {cause} with {_MAX_PROCESS_STEPS} Euler steps. If its drift or diffusion takes a root "
+        "or a log, clamp the argument; if it explodes or is very stiff, shorten the horizon."
     )

@@ -192,13 +192,13 @@ def _cholesky_factor(correlation: Tensor, dim: int) -> Tensor:
         )
     if (correlation - correlation.T).abs().max() > 1e-5 or (correlation.diagonal() - 1).abs().max() > 1e-5:
         raise InputError(
-            "correlation must be symmetric with ones on its diagonal. If it is a covariance, divide it by the "
-            "volatilities and pass those as `volatility`."
+            "correlation must be symmetric with ones on its diagonal. If it is a covariance, divide it by "
+            "the volatilities and pass those as `volatility`."
         )
     factor, failure = torch.linalg.cholesky_ex(correlation)
     if failure:
         raise InputError(
-            "correlation is not positive definite. Correct it or, for fewer sources of noise than coordinates, "
-            "use Diffusion with a (B, d, m) matrix."
+            "correlation is not positive definite. Correct it or, for fewer sources of noise than "
+            "coordinates, use Diffusion with a (B, d, m) matrix."
         )
     return factor

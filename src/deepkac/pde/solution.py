@@ -124,7 +124,7 @@ class Solution:
         if strays:
             warnings.warn(
                 f"{int(strays)} of {len(times)} points lie far from where the solver was trained, and their "
-                "values may be far off. Solve with a `region` that holds them, or use `estimate` for an interval.",
+                "values may be far off. Solve with a `region` that holds them, or use `estimate`.",
                 ExtrapolationWarning,
                 stacklevel=4,
             )
@@ -148,8 +148,8 @@ def _batch(equation: Equation, t: Any, x: Any) -> tuple[Tensor, Tensor, bool]:
     counts = {*times.shape, *points.shape[:-1]} - {1}
     if times.ndim > 1 or points.ndim > 2 or points.shape[-1:] != (equation.dim,) or len(counts) > 1:
         raise InputError(
-            f"t has shape {tuple(times.shape)} and x {tuple(points.shape)}. Give t as (B,) or one number, and x "
-            f"as (B, {equation.dim}) or one point ({equation.dim},)."
+            f"t has shape {tuple(times.shape)} and x {tuple(points.shape)}. Give t as (B,) or one number, "
+            f"and x as (B, {equation.dim}) or one point ({equation.dim},)."
         )
     if ((times < 0) | (times > equation.horizon * (1 + 1e-6))).any():
         raise InputError(f"t must lie between 0 and the horizon, {equation.horizon:g}.")

@@ -15,7 +15,7 @@ _FIRST_NUMBERS = 2**22
 
 
 class Driverless:
-    """Draws of g(X_T) from X_t = x. If the process is not exact, two step lengths are extrapolated to zero."""
+    """Draws of g(X_T) from X_t = x. For an inexact process, two step lengths are extrapolated to zero."""
 
     def __init__(self, equation: Equation, process_steps: int, t: float, x: Tensor, seed: int) -> None:
         self.equation, self.t, self.x = equation, t, x

@@ -96,7 +96,8 @@ class _Residuals(Sampler):
         if not checked:
             return Draw(values, twins, None)
         coarse = walk(self.answer, start, grid.coarsened(), signs[1::2], 2 * delta, steered=steered)
-        trail = Trail(*map(fine.stacked, ("t", "x", "y", "z")), fine.discounts[:-1], grid.weights, fine.terms)
+        t, x, y, z = map(fine.stacked, ("t", "x", "y", "z"))
+        trail = Trail(t, x, y, z, fine.discounts[:-1], grid.weights, fine.terms)
         other_signs = noise.normal(*signs.shape).sign_()
         again = [
             examine(self.answer, n.t, n.x, s, delta).residual
