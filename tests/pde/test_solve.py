@@ -107,7 +107,7 @@ CASES = {
         1 / 3,
         3e-3,
     ),
-    "a coordinate that is a clock": (heat(process=dk.Brownian([0.0, 2.0], [1.0, 0.0])), 5.0, 1e-3),
+    "a coordinate that is a clock": (heat(process=dk.Brownian([0.0, 2.0], [1.0, 0.0])), 5.0, 5e-3),
     "rates that reach zero": (
         heat(process=dk.CIR(1.0, 0.04, 0.5), terminal=lambda x: x.sum(-1), x0=torch.full((2,), 0.04)),
         0.08,

@@ -52,7 +52,6 @@ def solve(
     runtime = runtime or Runtime(device=pde.x0.device if isinstance(pde, PDE) else "cpu")
     runtime = runtime if device is None else replace(runtime, device=device)
     started = runtime.clock.now()
-    _keep_freed_memory()
     # Users' code may run under no_grad or inference mode, and every solver differentiates.
     with torch.inference_mode(False), torch.enable_grad():
         equation = Equation(pde, runtime.device)
@@ -83,11 +82,6 @@ def check(
     equation = Equation(pde)
     _method(solver, effort, tolerance).check(equation)
     check_functions(equation)
-
-
-def _keep_freed_memory() -> None:
-    """Once glibc has freed a block this large, it reuses smaller ones without a page fault for each."""
-    torch.empty(30 << 20, dtype=torch.uint8)
 
 
 def _method(solver: str | Solver, effort: str, tolerance: float | None) -> Solver:

@@ -108,9 +108,9 @@ class Survey:
         contraction = max(-low, high) / (y_error + 100 * ROUNDING * abs(values.mean) or 1.0)
         if not contraction < 0.75:
             raise NumericalError(
-                f"The solver cannot vouch for its answer: its error, about {y_error:.2g}, is too large for "
-                "so non-linear an f. Try a higher effort. If that fails too, the solution may blow up before "
-                "the horizon: solve with a shorter one, and watch whether the value grows without bound."
+                f"The solver cannot vouch for its answer, {self.own_value:.6g}: its error, about "
+                f"{y_error:.2g}, is too large for so non-linear an f. Try a higher effort. If that fails "
+                "too, the solution may blow up before the horizon: see how it grows over shorter ones."
             )
         second_order = max(high - centre, centre - low) + abs(centre) / 4
         return centre, second_order + 2 * contraction * max(-low, high)

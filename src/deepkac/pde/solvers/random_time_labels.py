@@ -56,21 +56,22 @@ def operator_at_random_times(
     ū is the mean of φ over `n_inner` antithetic pairs, and v̄ that of half their difference times the
     Malliavin weight. `centre` is taken out of g and put back, which changes the variance and not the mean.
     """
-    equation, waits = (
-        answer.equation,
-        law.stratified(n_inner, noise).clamp(min=1e-12 * answer.equation.horizon),
-    )
+    equation = answer.equation
+    waits = law.stratified(n_inner, noise).clamp(min=1e-12 * equation.horizon)
 
     def sample(t: Tensor, x: Tensor, index: Tensor) -> Tensor:
         wait, remaining = waits[index], equation.horizon - t
         ends, weight = leap(equation, t, x, wait.minimum(remaining), noise, steps=steps, twins=True)
         phi = (equation.g(ends) - centre).view(2, -1) / law.survival(remaining)
-        (early,) = (wait < remaining).nonzero(as_tuple=True)
-        if len(early):
-            times, places = (t + wait)[early].repeat(2), ends.unflatten(0, (2, -1))[:, early].flatten(0, 1)
+        is_early = wait < remaining
+        # Picking rows out saves work, but on another device it would wait for their number.
+        rows = is_early.nonzero()[:, 0] if t.is_cpu else torch.arange(len(t), device=t.device)  # CPU only
+        if len(rows):
+            times = (t + wait.minimum(remaining))[rows].repeat(2)
+            places = ends.unflatten(0, (2, -1))[:, rows].flatten(0, 1)
             y, gradient = answer.evaluate(times, places)
-            f = equation.f(times, places, y, equation.z(times, places, gradient))
-            phi[:, early] = f.view(2, -1) / law.density(wait[early])
+            f = equation.f(times, places, y, equation.z(times, places, gradient)).view(2, -1)
+            phi[:, rows] = torch.where(is_early[rows], f / law.density(wait[rows]), phi[:, rows])
         return torch.cat([phi.mean(0)[:, None], (phi[0] - phi[1])[:, None] / 2 * weight], -1)
 
     means = inner_mean(sample, t, x, n_inner)
