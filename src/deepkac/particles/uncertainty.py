@@ -42,7 +42,7 @@ def assess(scoring: Scoring, estimator: str, errors: str, skipped: Mapping[str, 
     shift = _shift_with_doubled_step(scoring) if scoring.rule.late else np.zeros_like(values)
     bias = np.where(np.abs(shift) > stdtrit(spread.freedom, 0.9995) * stderr, np.abs(shift) / 2, 0.0)
     # What only common noise informs rests on one short path. There t statistics stray as they do near a
-    # unit root, and a 95% interval covers about 90%; halving the tail makes up for that.
+    # unit root, and a 95% interval covers about 90%; halving the tail makes up some of that.
     common = 1 - spread.inverse_information.diagonal() / np.maximum(stderr**2, 1e-300)
     tail = 0.025 * (1 - has_common_noise(checks) * (errors == "time") * common.clip(0, 1) / 2)
     reach = stdtrit(spread.freedom, 1 - tail) * stderr + bias
