@@ -45,7 +45,7 @@ class ParameterSpace:
             self.positions[name] = len(entries) + np.arange(value.size).reshape(value.shape)
             for index in np.ndindex(value.shape):
                 self.labels.append(f"{name}[{','.join(map(str, index))}]" if index else name)
-                entries.append((value[index], declared.low, declared.high))
+                entries.append((float(value[index]), declared.low, declared.high))
         self.values, self.low, self.high = np.array(entries, dtype=float).reshape(-1, 3).T.copy()
 
     def select(self, names: Iterable[str]) -> np.ndarray:
