@@ -12,6 +12,7 @@ import contextlib
 import importlib.util
 import io
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from deepkac.pde.accuracy import Scorer
 from deepkac.pde.answer import PathAnswer
 from deepkac.pde.dates import even_dates
 from deepkac.pde.equation import Equation
+from deepkac.pipeline.figures import figure
 
 PRESETS = {
     "hjb": "deep_bsde_original",
@@ -84,12 +86,23 @@ def own_errors(pde, answer, seconds):
     return errors["raw_value"], errors.get("z", np.nan), seconds
 
 
+def draw(results, path):
+    with figure(path, columns=len(results), title="Time to accuracy in 100 dimensions, on two cores") as axes:
+        for panel, (name, points) in zip(axes, results.items(), strict=True):
+            for label, (seconds, error) in points.items():
+                panel.loglog(seconds, error, "o", markersize=9, label=label)
+            panel.set(title=name, xlabel="seconds", xlim=(0.5, 1000), ylim=(3e-6, 3e-2))
+        axes[0].set_ylabel("relative error of u(0, x₀)")
+        axes[0].legend(loc="lower right", frameon=False)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--pde", nargs="+", choices=PRESETS, default=list(PRESETS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peer-seeds", type=int, help="fewer for the slow peers; by default as --seeds")
     parser.add_argument("--peer-steps", type=int, help="cut the peers short, to try this script")
+    parser.add_argument("--figure", type=Path, help="draw the table into this PNG file")
     options = parser.parse_args()
 
     # Whoever runs first would pay for Lightning's and torch's first calls.
@@ -97,6 +110,7 @@ def main():
     print(
         "| Equation | Solver | Value | z | Seconds | Error over ours | Time over ours |\n" + "|---" * 7 + "|"
     )
+    results = {name: {} for name in options.pde}
     for name in options.pde:
         contenders = {"deepkac, quick": ours, "Deep BSDE, original": original}
         if name != "default_risk" and importlib.util.find_spec("deep_fbsde_nn"):
@@ -105,11 +119,14 @@ def main():
             seeds = options.seeds if run is ours else options.peer_seeds or options.seeds
             runs = np.array([run(name, seed, options.peer_steps) for seed in range(seeds)])
             (value, z), seconds = np.sqrt(np.square(runs[:, :2]).mean(0)), runs[:, 2].mean()
+            results[name][label] = seconds, value
             if run is ours:
                 our_value, our_seconds = value, seconds
             cells = [f"{value:.1e}", "" if np.isnan(z) else f"{z:.1e}", f"{seconds:.1f}"]
             ratios = [f"{value / our_value:.1f}", f"{seconds / our_seconds:.1f}"]
             print("|", " | ".join([name, label, *cells, *ratios]), "|", flush=True)
+    if options.figure:
+        draw(results, options.figure)
 
 
 if __name__ == "__main__":

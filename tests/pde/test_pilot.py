@@ -11,6 +11,7 @@ PAYOFFS = {
         lambda x: x.square().sum(-1),
         lambda x: (3 * x.sum(-1)).cos(),
         lambda x: x.logsumexp(-1),
+        lambda x: (x + 50).sum(-1).cos(),
         lambda x: x[:, 0].exp(),
         lambda x: 1e3 + x[:, 0].tanh(),
     ],
@@ -23,6 +24,8 @@ PAYOFFS = {
         lambda x: (x[:, 0] > 0).to(x),
         lambda x: x[:, 0].abs().sqrt(),
         lambda x: x.sum(-1) + 0.05 * (x[:, 0] > 3.5),
+        lambda x: x.square().sum(-1) + 0.003 * (x[:, 0] > 0),
+        lambda x: x[:, 0] + 0.1 * x[:, 0].detach().tanh(),
     ],
 }
 
@@ -35,7 +38,9 @@ def pilot_of(terminal, driver=None, seed=0):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", PAYOFFS)
 def test_kinks_and_jumps_are_found_even_where_paths_rarely_go(kind, seed):
-    assert {pilot_of(payoff, seed=seed).terminal_smoothness for payoff in PAYOFFS[kind]} == {kind}
+    for payoff in PAYOFFS[kind]:
+        pilot = pilot_of(payoff, seed=seed)
+        assert (pilot.rough, pilot.labels_by_ratio) == (kind != Smoothness.SMOOTH, kind == Smoothness.JUMPS)
 
 
 def test_the_driver_is_measured():
@@ -47,5 +52,5 @@ def test_the_driver_is_measured():
     quadratic = pilot_of(square, lambda t, x, y, z: -square(z))
     assert quadratic.difficulty.nonlinearity > 1
     assert quadratic.steered
-    assert not quadratic.driver_jumps
-    assert pilot_of(square, lambda t, x, y, z: -y * (y > 3)).driver_jumps
+    assert not quadratic.labels_by_ratio
+    assert pilot_of(square, lambda t, x, y, z: -y * (y > 3)).labels_by_ratio

@@ -36,6 +36,17 @@ def diffusion(sigma):
         ({"terminal": lambda x: x[:, 0].log()}, r"terminal\(x\) is not finite at x = \(-"),
         ({"terminal": lambda x: x.sub_(1).sum(-1)}, "in place"),
         ({"terminal": lambda x: torch.tensor(x.numpy().sum(-1))}, "written in torch"),
+        ({"terminal": lambda x: x[:, 0] // 1}, "It is differentiated"),
+        ({"terminal": lambda x: x[:, 0] + x.square().mean()}, "that row alone"),
+        ({"driver": lambda t, x, y, z: y - z.norm()}, "that row alone"),
+        (
+            {
+                "process": dk.Brownian(0, [1, 1, 0]),
+                "terminal": lambda x: 0 * x[:, 0],
+                "gradient_driver": lambda t, x, y, p: x[:, 2] - p.square().sum(-1),
+            },
+            "no noise",
+        ),
         ({"driver": lambda t, x, y, z: y[:, None] * z}, r"driver\(t, x, y, z\) returned shape"),
         ({"driver": lambda t, x, y, z: (t * x).sum(-1)}, "raised RuntimeError"),
         ({"driver": lambda y, z: y}, "raised TypeError"),

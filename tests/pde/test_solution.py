@@ -107,6 +107,17 @@ def test_another_equation_is_refused(saved, pde, changes, part):
         dk.load(saved, replace(pde, **changes))
 
 
+def test_an_equation_that_cannot_be_called_is_a_short_error(saved, pde):
+    with pytest.raises(dk.InputError, match="raised IndexError"):
+        dk.load(saved, replace(pde, terminal=lambda x: x[:, 99]))
+
+
+def test_negative_rates_are_outside_the_domain_of_cir():
+    rates = dk.solve(catalogue.cir(dim=2), effort="quick", solver=dk.FixedPoint(steps=2))
+    with pytest.raises(dk.InputError, match="must be positive"):
+        rates.estimate(0, [-1.0, 0.3])
+
+
 def test_an_equation_of_ones_own_must_be_given_again(solution, pde, tmp_path):
     replace(solution, recipe=None).save(tmp_path / "own.pt")
     with pytest.raises(dk.InputError, match=r"load\(path, pde\)"):

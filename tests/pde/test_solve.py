@@ -65,6 +65,11 @@ CASES = {
         2.0158655,
         3e-3,
     ),
+    "a jump that paths cross half way": (
+        heat(process=dk.Brownian(5.0, 0.2), terminal=lambda x: (x[:, 0] > 2.5).to(x)),
+        1.0,
+        0.2,
+    ),
     "a payoff in NumPy": (
         heat(terminal=lambda x: torch.from_numpy(x.detach().numpy()[:, 0] ** 2)),
         1.0,
@@ -131,6 +136,17 @@ def test_a_strong_control_problem():
 def test_a_rare_payoff_is_not_reported_as_surely_zero(threshold):
     value = quick(heat(terminal=lambda x: (x[:, 0] > threshold).to(x))).value
     assert abs(value.mean - ndtr(torch.tensor(-threshold)).item()) <= 2 * value.half_width
+
+
+def test_a_rare_running_payoff_is_not_reported_as_surely_zero():
+    pde = heat(terminal=lambda x: 0 * x[:, 0], driver=lambda t, x, y, z: (x[:, 0] - 4).relu())
+    assert quick(pde, solver=dk.FixedPoint(steps=2)).value.interval[1] > 1e-5
+
+
+def test_estimate_sees_a_jump_that_training_never_came_near():
+    pde = heat(process=dk.Brownian(0.0, 0.1), terminal=lambda x: x[:, 0] + 10 * (x[:, 0] > 5))
+    solution = quick(pde, solver=dk.FixedPoint(steps=2))
+    assert_true(solution.estimate(0, [5.0, 0.0]), 10.0, width=0.1)
 
 
 @pytest.mark.parametrize(("length", "size", "time"), [(1e-4, 1e4, 1e4), (1e4, 1e-4, 1e-4), (1e-4, 1e-4, 1e4)])

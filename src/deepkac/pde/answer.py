@@ -67,6 +67,7 @@ class SmoothAnswer(FunctionAnswer):
     """A function that can be put into the PDE: twice differentiable, with ∇u its true gradient."""
 
     coordinates: Coordinates
+    rough: bool  # if not, it holds g itself, and is only as smooth as g
     aligned: Tensor  # 1 if probes of the Hessian are less noisy when aligned with z, otherwise 0
 
     def derivatives(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -30,3 +30,8 @@ def dot(first: Tensor, second: Tensor) -> Tensor:
 def unit(vectors: Tensor) -> Tensor:
     """Rows scaled to length one; a zero row stays zero."""
     return vectors / vectors.norm(dim=-1, keepdim=True).clamp(min=torch.finfo(vectors.dtype).tiny ** 0.5)
+
+
+def tail_sums(terms: Tensor) -> Tensor:
+    """Along the first axis, the sum of each term and all later ones."""
+    return terms.flip(0).cumsum(0).flip(0)

@@ -46,10 +46,13 @@ def call_checked(
                 value.clone().detach().requires_grad_(key != "t").clone() for key, value in arguments.items()
             ]
             result = function(*copies)
+            if isinstance(result, Tensor) and result.requires_grad:
+                torch.autograd.grad(result.sum(), [c for c in copies if c.requires_grad], allow_unused=True)
     except Exception as error:
         raise InputError(
             f"{call} raised {type(error).__name__}: {error}\nIt must be written in torch, for dtype "
-            f"{arguments['x'].dtype} on {arguments['x'].device}, in batches: {given}."
+            f"{arguments['x'].dtype} on {arguments['x'].device}, in batches: {given}. "
+            "It is differentiated, so write a step as (x > 0) or x.floor(), and nothing in place."
         ) from error
     if not all(map(torch.equal, copies, arguments.values())):
         raise InputError(f"{call} changes its arguments in place. Write `x = x - 1` for `x -= 1`, and so on.")
@@ -68,6 +71,17 @@ def call_checked(
             f"each of the B points. {hint or 'Sum over coordinates with .sum(-1); use t[:, None] beside x.'}"
         )
     require_finite(call, result, arguments)
+    with torch.no_grad():
+        half = len(result) // 2 + 1
+        whole, alone = result[:half].double(), function(*(value[:half] for value in arguments.values()))
+        if (
+            alone.shape != whole.shape
+            or ((whole - alone.double()).abs() > 1e-3 * (whole.std() + whole.abs())).float().mean() > 0.2
+        ):
+            raise InputError(
+                f"{call} gives a point another value in another batch. Each row must depend on that row "
+                "alone: reduce over coordinates only, as in x.mean(-1) or z.norm(dim=-1), and draw no noise."
+            )
     return result.detach()
 
 

@@ -11,11 +11,12 @@ from deepkac.pde.problem import PDE, Box
 
 
 class Equation:
-    def __init__(self, pde: PDE, device: torch.device | str = "cpu") -> None:
+    def __init__(self, pde: PDE, device: torch.device | str | None = "cpu") -> None:
+        """With no `device`, that of x0."""
         if not isinstance(pde, PDE):
             raise InputError(f"Expected a deepkac.PDE; got {type(pde).__name__}.")
         try:
-            self.x0 = pde.x0.to(device).clone()
+            self.x0 = pde.x0.to(device or pde.x0.device).clone()
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"The device {device!r} cannot be used here ({error}). Use 'cpu'.") from error
         self.horizon, self.dim = pde.horizon, pde.dim
@@ -80,8 +81,15 @@ class Equation:
             call_checked("driver", self._driver, arguments | {"z": z}, {"B": len(x)})
         if self._gradient_driver is not None:
             arguments["gradient"] = gradient
-            direct = call_checked("gradient_driver", self._gradient_driver, arguments, {"B": len(x)})
-            if (direct - self.f(t, x, y, z)).norm() > 1e-3 * direct.norm():
+            call_checked("gradient_driver", self._gradient_driver, arguments, {"B": len(x)})
+            # ∇g may be zero along a direction on which u comes to depend, so try any gradient.
+            spread = x.std(0)
+            any_gradient = (
+                self.noise(0, "check").normal(*x.shape) * (y.std() or 1.0) / (spread + (spread == 0))
+            )
+            direct = self._gradient_driver(t, x, y, any_gradient)
+            gaps = (direct - self.f(t, x, y, self.z(t, x, any_gradient))).abs()
+            if (gaps > 1e-2 * direct.to(y).std() + 1e-5 * direct.abs()).float().mean() > 0.5:
                 raise InputError(
                     "gradient_driver depends on ∇u along a direction that has no noise, so the equation is "
                     "not semilinear in z = σᵀ∇u. Move a term linear in ∇u into the drift, or add noise there."

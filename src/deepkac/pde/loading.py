@@ -12,6 +12,7 @@ class Loading:
 
     scale: Tensor
     matrix: Tensor | None = None
+    inverse: Tensor | None = None  # of the matrix, where it is known beforehand
 
     def times(self, w: Tensor) -> Tensor:
         """σw: (B, m) → (B, d)."""
@@ -25,7 +26,7 @@ class Loading:
     def gradient_from(self, z: Tensor) -> Tensor:
         """σ⁻ᵀz: (B, m) → (B, d). Directions without noise get zero."""
         if self.matrix is not None:
-            z = _product(torch.linalg.pinv(self.matrix).mT, z)
+            z = _product((torch.linalg.pinv(self.matrix) if self.inverse is None else self.inverse).mT, z)
         silent = self.scale == 0
         return z * (~silent / self.scale.masked_fill(silent, 1.0))
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -56,7 +57,7 @@ class Grid:
         cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise
     ) -> "Grid":
         """`begin` (B,), then a randomly shifted lattice, whose sum is unbiased."""
-        shifted = (torch.arange(nodes - 1).to(begin)[:, None] + noise.uniform(len(begin))) / (nodes - 1)
+        shifted = (torch.arange(nodes - 1, **_like(begin))[:, None] + noise.uniform(len(begin))) / (nodes - 1)
         places = torch.cat([torch.zeros_like(begin)[None], shifted])
         return cls._warped(equation, begin, places, 1 / (nodes - 1), range(1, nodes), process_steps, noise)
 
@@ -69,7 +70,7 @@ class Grid:
         The sum from any start on is unbiased. From a node of a lattice it is not, and labels made there
         amplify whatever varies faster in time than the lattice does.
         """
-        shifted = (torch.arange(-1, count).to(begin)[:, None] + noise.uniform(len(begin))) / (count - 1)
+        shifted = (torch.arange(-1, count, **_like(begin))[:, None] + noise.uniform(len(begin))) / (count - 1)
         edges = shifted.clamp(0, 1)
         lengths = edges.diff(dim=0)
         places = torch.stack([edges[:-1], edges[:-1] + lengths * noise.uniform(*lengths.shape)], 1).flatten(
@@ -81,7 +82,7 @@ class Grid:
     @classmethod
     def even(cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise) -> "Grid":
         """Equal steps from `begin` (B,), whose weights are the left-point rule's."""
-        shares = torch.linspace(0, 1, nodes * math.ceil(process_steps / nodes) + 1).to(begin)[:, None]
+        shares = torch.linspace(0, 1, nodes * math.ceil(process_steps / nodes) + 1, **_like(begin))[:, None]
         span = equation.horizon - begin
         times = begin + shares * span
         dw = increments(equation, times, len(begin), noise)
@@ -103,7 +104,7 @@ class Grid:
         at_nodes = begin + span * angles.sin().square()
         ends = torch.cat([at_nodes[1:], torch.full_like(begin, equation.horizon)[None]])
         stride = 1 if process_steps == 1 else math.ceil(process_steps * math.pi / 2 / (len(places) - 1))
-        fractions = torch.arange(stride).to(begin)[:, None] / stride
+        fractions = torch.arange(stride, **_like(begin))[:, None] / stride
         times = torch.cat([torch.lerp(at_nodes[:, None], ends[:, None], fractions).flatten(0, 1), ends[-1:]])
         weights = span * (2 * angles).sin() * shares * (math.pi / 2)
         return cls(times, increments(equation, times, len(begin), noise), weights, weighted)
@@ -122,3 +123,7 @@ class Grid:
             dw = self.dw[step] if tilt is None else torch.addcmul(self.dw[step], tilt, h[:, None])
             x = equation.process.step(t, x, h, dw)
         return x
+
+
+def _like(tensor: Tensor) -> dict[str, Any]:
+    return {"dtype": tensor.dtype, "device": tensor.device}

@@ -1,7 +1,7 @@
 """A first look at an equation: its scales, how smooth and non-linear it is, and the step it needs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 
 import torch
@@ -13,8 +13,9 @@ from deepkac.pde.calculus import value_and_gradient
 from deepkac.pde.contract import require_finite
 from deepkac.pde.difficulty import Difficulty
 from deepkac.pde.equation import Equation
+from deepkac.pde.irregularity import driver_irregularity, terminal_irregularity
 from deepkac.pde.paths import advance, increments, simulate
-from deepkac.pde.smoothness import Smoothness, smoothness
+from deepkac.pde.smoothness import Smoothness
 
 _DATES = 8
 _MAX_PROCESS_STEPS = 2048
@@ -25,7 +26,9 @@ class Traits:
     """What the error bar needs to know, and so what a solution keeps of the pilot."""
 
     process_steps: int  # over [0, T], for paths of about the right law; 1 if the process is exact
+    rough: bool  # whether g has kinks or jumps
     rare_payoff: float  # the size of g beyond the paths, if it is constant on nearly all of them; otherwise 0
+    rare_driver: float  # the same for T·f
     steered: bool  # whether ∂f/∂z changes quickly along a path
 
 
@@ -38,8 +41,7 @@ class Pilot(Traits):
     g: Tensor
     g_gradient: Tensor
     f: Tensor
-    terminal_smoothness: Smoothness
-    driver_jumps: bool
+    labels_by_ratio: bool  # a jump in g or f rules out derivatives along paths
     difficulty: Difficulty
 
     @property
@@ -52,9 +54,8 @@ class Pilot(Traits):
         return varying or float(self.g.abs().max() or self.t[-1, 0] * self.f.abs().max() or 1.0)
 
     @property
-    def labels_by_ratio(self) -> bool:
-        """Whether a jump in g or f rules out derivatives along paths, and calls for likelihood ratios."""
-        return self.driver_jumps or self.terminal_smoothness == Smoothness.JUMPS
+    def traits(self) -> Traits:
+        return Traits(**{field.name: getattr(self, field.name) for field in fields(Traits)})
 
     @property
     def wild_start(self) -> bool:
@@ -68,47 +69,57 @@ def run_pilot(equation: Equation, seed: int) -> Pilot:
     check_functions(equation)
     noise = equation.noise(seed, "pilot")
     process_steps = 1 if equation.process.exact else _steps_needed(equation, noise)
-    count = max(64, min(1024, 60_000 // equation.dim))
-    t = torch.linspace(0, equation.horizon, _DATES + 1).to(equation.x0)[:, None].repeat(1, count)
-    states = [equation.starts(count, noise)]
-    equation.process.started_at(states[0].amin(0))  # the whole region must lie in its domain
-    for begin, end in pairwise(t):
-        states.append(advance(equation, states[-1], begin, end, max(1, process_steps // _DATES), noise))
-    x = torch.stack(states)
+    start = equation.starts(_path_count(equation), noise)
+    equation.process.started_at(start.amin(0))  # the whole region must lie in its domain
+    t, x = _paths(equation, 0.0, start, process_steps, noise)
     flat_t, flat_x = t.flatten(), x.flatten(0, 1)
-    require_finite("The process", flat_x, {"t": flat_t})
     g, g_gradient = _checked_call(equation, flat_t, flat_x)
-    arguments = (flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient))
+    flat = [flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient)]
+    arguments, f = [part.unflatten(0, t.shape) for part in flat], equation.f(*flat).view_as(t)
 
-    g_at_end = g[-count:]
-    is_rare = (g_at_end != g_at_end.median()).sum() < 10
-    # g is probed beyond the paths too: a kink that no pilot path met would otherwise be missed for good.
-    beyond = _stretched(x[-1], 4.0 if is_rare else 1.6)
-    near, far = torch.cat([x[1], x[-2], x[-1]]), torch.cat([x[2], x[-1], beyond])
-    g_beyond = (equation.g(beyond) - g_at_end.median()).nan_to_num(0.0, 0.0, 0.0)
-    late = [(part[-2 * count : -count], part[-count:]) for part in arguments[1:]]
-
-    def f_along(s: Tensor) -> Tensor:
-        return equation.f(t[-2], *(_between(*ends, s) for ends in late))
-
-    f = equation.f(*arguments)
-    spread = float(torch.hypot(g_at_end.std(), equation.horizon * f[-count:].std()))
-    difficulty = Difficulty.of(equation, [part[-2 * count :] for part in arguments], spread, noise)
+    terminal_smoothness, rare_payoff = terminal_irregularity(equation, x)
+    driver_jumps, rare_driver = driver_irregularity(equation, *arguments)
+    spread = float(torch.hypot(g.view_as(t)[-1].std(), equation.horizon * f[-1].std()))
+    difficulty = Difficulty.of(equation, [part[-2:].flatten(0, 1) for part in arguments], spread, noise)
     return Pilot(
-        steered=difficulty.steering > 0.2,
-        difficulty=difficulty,
         process_steps=process_steps,
-        rare_payoff=float(g_beyond.abs().max() * is_rare),
+        rough=terminal_smoothness != Smoothness.SMOOTH,
+        rare_payoff=rare_payoff,
+        rare_driver=rare_driver,
+        steered=difficulty.steering > 0.2,
         t=t,
         x=x,
         g=g.view_as(t),
         g_gradient=g_gradient.view_as(x),
-        f=f.view_as(t),
-        terminal_smoothness=smoothness(
-            lambda s: equation.g(_between(near, far, s)), near.new_ones(len(near))
-        ),
-        driver_jumps=smoothness(f_along, x.new_ones(count)) == Smoothness.JUMPS,
+        f=f,
+        labels_by_ratio=driver_jumps or terminal_smoothness == Smoothness.JUMPS,
+        difficulty=difficulty,
     )
+
+
+@torch.no_grad()
+def traits_from(equation: Equation, traits: Traits, t: float, x: Tensor, seed: int) -> Traits:
+    """The traits for paths from another point (d,), which may meet parts of g that the pilot's did not."""
+    start = x.expand(_path_count(equation), -1)
+    _, paths = _paths(equation, t, start, traits.process_steps, equation.noise(seed, "pilot"))
+    found, rare_payoff = terminal_irregularity(equation, paths)
+    return replace(traits, rough=found != Smoothness.SMOOTH, rare_payoff=rare_payoff)
+
+
+def _path_count(equation: Equation) -> int:
+    return max(64, min(1024, 60_000 // equation.dim))
+
+
+def _paths(
+    equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise
+) -> tuple[Tensor, Tensor]:
+    t = torch.linspace(begin, equation.horizon, _DATES + 1).to(start)[:, None].repeat(1, len(start))
+    states = [start]
+    for now, then in pairwise(t):
+        states.append(advance(equation, states[-1], now, then, max(1, process_steps // _DATES), noise))
+    x = torch.stack(states)
+    require_finite("The process", x.flatten(0, 1), {"t": t.flatten()})
+    return t, x
 
 
 def check_functions(equation: Equation) -> None:
@@ -125,17 +136,6 @@ def _checked_call(equation: Equation, t: Tensor, x: Tensor) -> tuple[Tensor, Ten
     g, g_gradient = value_and_gradient(equation.g, x)
     equation.check_f(t, x, g, g_gradient)
     return g, g_gradient
-
-
-def _between(first: Tensor, second: Tensor, s: Tensor) -> Tensor:
-    return torch.lerp(first, second, s if first.ndim == 1 else s[:, None])
-
-
-def _stretched(x: Tensor, factor: float) -> Tensor:
-    """The cloud x (B, d), widened about its centre. A coordinate that is always positive stays so."""
-    logs = x.abs().log()
-    in_logs = torch.lerp(logs.median(0).values, logs, factor).exp().minimum(factor * x.amax(0))
-    return torch.where((x > 0).all(0), in_logs, torch.lerp(x.mean(0), x, factor))
 
 
 def _steps_needed(equation: Equation, noise: Noise) -> int:

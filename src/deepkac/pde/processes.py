@@ -63,6 +63,7 @@ class _ConstantCoefficients(Process):
         self.drift = per_coordinate("drift", self.drift, x0)
         self.volatility = per_coordinate("volatility", self.volatility, x0)
         self.factor = None if self.correlation is None else _cholesky_factor(self.correlation, len(x0)).to(x0)
+        self.inverse = None if self.factor is None else self.factor.inverse()
 
 
 class Brownian(_ConstantCoefficients):
@@ -76,7 +77,7 @@ class Brownian(_ConstantCoefficients):
         return self.drift.expand_as(x)
 
     def sigma(self, t: Tensor, x: Tensor) -> Loading:
-        return Loading(self.volatility, self.factor)
+        return Loading(self.volatility, self.factor, self.inverse)
 
 
 class GeometricBrownian(_ConstantCoefficients):
@@ -95,7 +96,7 @@ class GeometricBrownian(_ConstantCoefficients):
         return self.drift * x
 
     def sigma(self, t: Tensor, x: Tensor) -> Loading:
-        return Loading(self.volatility * x, self.factor)
+        return Loading(self.volatility * x, self.factor, self.inverse)
 
     def step(self, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> Tensor:
         shock = Loading(self.volatility, self.factor).times(dw)

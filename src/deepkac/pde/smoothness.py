@@ -14,37 +14,47 @@ _HALVINGS = 11
 class Smoothness(IntEnum):
     SMOOTH = 0
     KINKED = 1  # continuous, with a bounded slope that jumps
-    JUMPS = 2  # jumps or an unbounded slope: its derivative along paths is no guide
+    JUMPS = 2  # jumps, an unbounded slope, or a part that autograd cannot see: its derivative is no guide
 
 
-def smoothness(along: Callable[[Tensor], Tensor], ends: Tensor) -> Smoothness:
-    """Classify `along(s)`, the function on each of B segments at s (B,) in [0, 1]; `ends` is ones (B,).
+def smoothness(function: Callable[..., Tensor], *segments: tuple[Tensor, Tensor]) -> Smoothness:
+    """Classify `function` on B segments, given as the two ends (B, ·) of each of its arguments.
 
-    Each halving keeps the half that is further from a parabola. On a smooth function the slope then bends
-    as little as the segment is short; across a kink it still jumps, and across a jump so does the value.
+    Each halving keeps the half that is further from a parabola. On a smooth function that defect falls
+    eightfold each time. Across a kink the slope still jumps at the end, and across a jump so does the value.
     """
-    low, high = _sample(along, 0 * ends), _sample(along, ends)
+
+    def along(s: Tensor) -> Tensor:
+        return function(*(torch.lerp(a, b, s if a.ndim == 1 else s[:, None]) for a, b in segments))
+
+    def sample(s: Tensor) -> Tensor:
+        return torch.stack([s, *value_and_gradient(along, s)])
+
+    ends = segments[0][0].new_ones(len(segments[0][0]))
+    low, high = sample(0 * ends), sample(ends)
     steepest = torch.maximum(low[2].abs(), high[2].abs())
     rounding = 30 * torch.finfo(torch.float32).eps * (low[1].abs() + high[1].abs() + low[1].abs().nanmedian())
-    bends = []
+    bends, defects = [], []
     for _ in range(_HALVINGS):
-        middle = _sample(along, (low[0] + high[0]) / 2)
+        middle = sample((low[0] + high[0]) / 2)
         bends.append((low[2] - 2 * middle[2] + high[2]).abs())
-        keep_left = _defect(low, middle) > _defect(middle, high)
-        low, high = torch.where(keep_left, low, middle), torch.where(keep_left, middle, high)
+        left, right = _defect(low, middle), _defect(middle, high)
+        defects.append(torch.maximum(left, right))
+        low, high = torch.where(left > right, low, middle), torch.where(left > right, middle, high)
+
     # A segment that leaves the function's domain tells nothing; its NaNs compare as false.
-    if (
-        _defect(low, high) > 4 * (steepest + steepest.square().mean().sqrt()) * (high[0] - low[0]) + rounding
-    ).any():
+    slope, last = steepest + steepest.square().mean().sqrt(), defects[-1]
+    is_steep = last > 4 * slope / 2**_HALVINGS + rounding
+    stays = (last > 0.7 * torch.stack(defects[-7:-4]).amax(0)) & (last > 1e-4 * slope + rounding)
+    if (is_steep | (stays & (last > 30 * last.nanmedian()))).any():
         return Smoothness.JUMPS
     # Rounding can lead the search away from a small kink, so any late bend counts.
-    slope = steepest + steepest.median() + torch.minimum(low[2].abs(), high[2].abs())
-    kinks = torch.stack(bends[-4:]).amax(0) > 5e-3 * slope + rounding
-    return Smoothness.KINKED if (kinks & (low[1] + high[1]).isfinite()).any() else Smoothness.SMOOTH
-
-
-def _sample(along: Callable[[Tensor], Tensor], s: Tensor) -> Tensor:
-    return torch.stack([s, *value_and_gradient(along, s)])
+    local_slope = steepest + steepest.median() + torch.minimum(low[2].abs(), high[2].abs())
+    if ((torch.stack(bends[-4:]).amax(0) > 5e-3 * local_slope + rounding) & last.isfinite()).any():
+        return Smoothness.KINKED
+    # Where part of the slope is missing, the defect only halves each time.
+    halves = (defects[5] > defects[3] / 6 + rounding) & (defects[7] < defects[5] / 3)
+    return Smoothness.JUMPS if halves.float().mean() > 0.1 else Smoothness.SMOOTH
 
 
 def _defect(low: Tensor, high: Tensor) -> Tensor:

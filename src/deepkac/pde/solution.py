@@ -18,7 +18,7 @@ from deepkac.pde.contract import as_numbers
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.footprint import Footprint
-from deepkac.pde.pilot import Traits
+from deepkac.pde.pilot import Traits, traits_from
 from deepkac.pde.problem import PDE
 
 _CHUNK_NUMBERS = 2**18
@@ -84,10 +84,10 @@ class Solution:
             raise InputError(f"estimate takes one point; got {len(times)}. Call it once for each.")
         if times[0] >= equation.horizon:
             return Estimate.around(float(equation.g(places)), 0.0)
+        start, place = float(times), places[0].clone()
+        traits = traits_from(equation, self.traits, start, place, seed)
         try:
-            return error_bar(
-                function, self.traits, float(times), places[0].clone(), effort=effort, seed=seed
-            ).value
+            return error_bar(function, traits, start, place, effort=effort, seed=seed).value
         except NumericalError as error:
             if self.footprint.covers(times, places):
                 raise
@@ -134,7 +134,7 @@ class Solution:
 
 @torch.inference_mode(False)
 def load(
-    path: str | os.PathLike[str], pde: PDE | None = None, *, device: str | torch.device = "cpu"
+    path: str | os.PathLike[str], pde: PDE | None = None, *, device: str | torch.device | None = None
 ) -> Solution:
     """A saved solution. A file holds no code, so give its `pde` again, unless that is from the catalogue."""
     return Solution(**storage.read(path, pde, device))
@@ -153,7 +153,8 @@ def _batch(equation: Equation, t: Any, x: Any) -> tuple[Tensor, Tensor, bool]:
         )
     if ((times < 0) | (times > equation.horizon * (1 + 1e-6))).any():
         raise InputError(f"t must lie between 0 and the horizon, {equation.horizon:g}.")
-    if not equation.process.chart(points).isfinite().all():
-        raise InputError("x must be positive, because the process is a geometric motion.")
+    process = equation.process
+    if not process.chart(points).isfinite().all() or ((points < 0) & (process.confine(points) > 0)).any():
+        raise InputError("x must be positive, because the process is.")
     count, is_one = counts.pop() if counts else 1, times.ndim == 0 and points.ndim == 1
     return times.clamp(max=equation.horizon).expand(count), points.expand(count, equation.dim), is_one

@@ -1,6 +1,7 @@
 """`solve`: the pilot, a solver, and the error bar."""
 
 import copy
+from contextlib import suppress
 from dataclasses import replace
 from pkgutil import resolve_name
 
@@ -16,7 +17,7 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.footprint import Footprint
-from deepkac.pde.pilot import Traits, check_functions, run_pilot
+from deepkac.pde.pilot import check_functions, run_pilot
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution import Solution, ToleranceError
 from deepkac.pde.solvers.base import Job, Solver
@@ -64,11 +65,12 @@ def solve(
             if solution.value.half_width > tolerance * _GAIN_OF_AN_EFFORT ** len(higher):
                 break
             job = replace(job, effort=higher[0])
-            solution = _solved(method, job, tolerance)
+            with suppress(NumericalError):  # what a lower effort reached still stands
+                solution = min(solution, _solved(method, job, tolerance), key=lambda s: s.value.half_width)
     solution = replace(solution, seconds=runtime.clock.now() - started, recipe=getattr(pde, "recipe", None))
     if tolerance is not None and solution.value.half_width > tolerance:
         raise ToleranceError(
-            f"The budget ran out: the value is {solution.value} at {job.effort} effort, and a tolerance of "
+            f"The budget ran out: the value is {solution.value} after {job.effort} effort, and a tolerance of "
             f"{tolerance:g} is out of reach. Ask for a larger one, or use this error's `solution`.",
             solution,
         )
@@ -79,7 +81,7 @@ def check(
     pde: PDE, *, solver: str | Solver = "fixed_point", effort: str = "default", tolerance: float | None = None
 ) -> None:
     """Raise at once most of the errors that `solve` would raise before training."""
-    equation = Equation(pde)
+    equation = Equation(pde, None)
     _method(solver, effort, tolerance).check(equation)
     check_functions(equation)
 
@@ -126,6 +128,6 @@ def _attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
         diagnostics=diagnostics,
         answer=answer,
         footprint=Footprint.of(equation, pilot),
-        traits=Traits(pilot.process_steps, pilot.rare_payoff, pilot.steered),
+        traits=pilot.traits,
         recipe=None,
     )

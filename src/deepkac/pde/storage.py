@@ -16,7 +16,7 @@ from deepkac.core.files import atomic_path
 from deepkac.pde.equation import Equation
 from deepkac.pde.footprint import Footprint
 from deepkac.pde.paths import advance
-from deepkac.pde.pilot import Traits
+from deepkac.pde.pilot import Traits, check_functions
 from deepkac.pde.problem import PDE
 
 FORMAT, VERSION = "deepkac solution", 1
@@ -55,7 +55,7 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
         )
 
 
-def read(path: str | os.PathLike[str], pde: PDE | None, device: str | torch.device) -> dict[str, Any]:
+def read(path: str | os.PathLike[str], pde: PDE | None, device: str | torch.device | None) -> dict[str, Any]:
     """The fields of a `Solution`, once the file is known to be whole and to belong to this equation."""
     content = _content(Path(path))
     if pde is None:
@@ -63,6 +63,7 @@ def read(path: str | os.PathLike[str], pde: PDE | None, device: str | torch.devi
             raise InputError(f"{path} solves an equation of your own. Give it too: load(path, pde).")
         pde = resolve_name("deepkac.pde.catalogue:rebuild")(content["recipe"])
     equation, saved = Equation(pde, device), content["answer"]
+    check_functions(equation)
     if difference := _difference(equation, content["probes"], content["fingerprint"]):
         raise InputError(
             f"{path} solves another equation: its {difference} differs. Give the equation that was solved, "

@@ -16,6 +16,8 @@ from deepkac.pde.pilot import run_pilot
 
 
 class Given(SmoothAnswer):
+    rough = True
+
     def __init__(self, equation, pilot, u):
         super().__init__(equation)
         self.u, self.coordinates, self.aligned = u, Coordinates(equation), torch.zeros(())

@@ -82,7 +82,7 @@ class Survey:
         stderr = math.hypot(self.mean.stderr, effects.stderr)
         time_step = trusted * abs(effects.mean)
         mean = self.mean.mean + trusted * effects.mean + remainder
-        unmet = self.traits.rare_payoff * self.mean.unmet_share
+        unmet = self.traits.rare_payoff * self.mean.unmet_share + 3 * self.traits.rare_driver / values.count
         bias = linearisation + time_step + unmet + ROUNDING * abs(mean)
         value = Estimate.around(mean, stderr, quantile=values.quantile, bias=bias)
         return ErrorBar(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks
-from deepkac.pde.calculus import dot, unit
+from deepkac.pde.calculus import dot, tail_sums, unit
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.samplers import Trail
 
@@ -33,7 +33,7 @@ class Remainder:
         # An error that Γ has magnified on its way back to the start was smaller where it arose.
         self.shape = 1 / gamma.clamp(min=1)
         self.exposure = float(mean_over_ranks(weights @ (gamma * self.shape).square())) / paths
-        later_terms = trail.terms[1:].mean(1).flip(0).cumsum(0).flip(0)
+        later_terms = tail_sums(trail.terms[1:].mean(1))
         self.mean_error = (later_terms / trail.discounts.mean(1)).repeat_interleave(paths)
         self.typical_error = float(mean_over_ranks(later_terms.square().mean().sqrt()))
         random = unit(noise.normal(*self.z.shape))

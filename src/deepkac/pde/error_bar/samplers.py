@@ -60,7 +60,8 @@ class Sampler(ABC):
 
     @staticmethod
     def of(answer: FunctionAnswer | PathAnswer, traits: Traits, t: float, x: Tensor) -> "Sampler":
-        return (_Residuals if isinstance(answer, SmoothAnswer) else _Increments)(answer, traits, t, x)
+        is_smooth = isinstance(answer, SmoothAnswer) and (answer.rough or not traits.rough)
+        return (_Residuals if is_smooth else _Increments)(answer, traits, t, x)
 
     @abstractmethod
     def draw(self, paths: int, nodes: int, noise: Noise, *, checked: bool) -> Draw: ...
@@ -72,7 +73,7 @@ class Sampler(ABC):
         return float(self.answer.evaluate(self.x.new_full((1,), self.t), self.x[None])[0])
 
     def _process_steps(self, nodes: int) -> int:
-        """Twice what the process needs, for the coarse paths' sake, and more as the nodes are doubled."""
+        """What the process needs, and more as the nodes are doubled."""
         steps = self.traits.process_steps
         return 1 if steps == 1 else max(2, steps * nodes // self.first_nodes)
 

@@ -16,7 +16,6 @@ from deepkac.pde.networks.function import StructuredFunction
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optimizers import Optimizer
 from deepkac.pde.residual import choose_probes
-from deepkac.pde.smoothness import Smoothness
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
 from deepkac.pde.solvers.labels import Labels, labels_along_paths
@@ -81,7 +80,7 @@ class FixedPoint(LabelFitting):
         self.schedule.settings = replace(self.schedule.settings, learning_rate=rate / (1 + job.cautious))
         self.learner = StructuredFunction(
             job.equation,
-            rough=job.pilot.terminal_smoothness != Smoothness.SMOOTH,
+            rough=job.pilot.rough,
             faded=job.pilot.wild_start,
             width=self.network.width or budget.width,
             depth=self.network.depth or 3,

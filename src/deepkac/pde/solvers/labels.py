@@ -7,11 +7,10 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import SmoothAnswer
-from deepkac.pde.calculus import value_and_gradient
+from deepkac.pde.calculus import tail_sums, value_and_gradient
 from deepkac.pde.paths import Grid, advance
 from deepkac.pde.pilot import Pilot
 from deepkac.pde.residual import Walk, probe_time, walk
-from deepkac.pde.smoothness import Smoothness
 
 _FORGETTING = 3.0  # a label keeps e^−3 of a residual that lies a whole horizon ahead
 _PROBE_SHARE = 3e-5  # longer than the error bar's, because ∇R is a second difference
@@ -49,7 +48,7 @@ def labels_along_paths(
     # Distant residuals are mostly noise to a label, and later rounds carry their effect back anyway.
     fade = (-_FORGETTING / horizon * grid.times[:: grid.stride]).exp()
     trip = replace(trip, terms=trip.terms * fade, discounts=trip.discounts * fade)
-    u += (trip.terms.flip(0).cumsum(0).flip(0) / trip.discounts)[:-1:2].flatten()
+    u += (tail_sums(trip.terms) / trip.discounts)[:-1:2].flatten()
     if pathwise:
         g_gradient = value_and_gradient(equation.g, trip.arrivals[-1])[1]
         gradient += _pathwise(trip, grid, g_gradient - trip.end_gradient)
@@ -57,9 +56,9 @@ def labels_along_paths(
         gradient += equation.process.sigma(t, x).gradient_from(_likelihood_ratio(trip, grid, horizon))
 
     # Points count by the time that they stand for, and early ones more: they are the least tilted.
-    early = 0.6 ** torch.arange(count).to(t)[:, None]
+    early = 0.6 ** torch.arange(count, dtype=t.dtype, device=t.device)[:, None]
     weight = (grid.weights[1::2] * (count / horizon) + early + 0.3).view(-1, 1).repeat(1, 2)
-    if pilot.terminal_smoothness != Smoothness.SMOOTH:  # z grows towards T, and so does the labels' noise
+    if pilot.rough:  # z grows towards T, and so does the labels' noise
         weight[:, 1] *= (1.001 - t / horizon) ** 0.5
     return _finite(Labels(t, x, u, gradient, weight))
 

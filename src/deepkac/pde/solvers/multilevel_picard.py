@@ -16,7 +16,6 @@ from deepkac.pde.calculus import gradients, value_and_gradient
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optimizers import Optimizer
-from deepkac.pde.smoothness import Smoothness
 from deepkac.pde.solvers.base import Job, Solver
 from deepkac.pde.solvers.limits import optional_count, refuse_region
 from deepkac.pde.solvers.malliavin import inner_mean, leap
@@ -186,7 +185,7 @@ def _traits(job: Job) -> tuple[bool, bool, bool]:
     plain = f(t, x, y, zero)
     # NaN shows any arithmetic on z, and ±∞ a comparison.
     needs_z = not all(torch.equal(plain, f(t, x, y, zero + z)) for z in (math.nan, math.inf, -math.inf))
-    return needs_z, pilot.terminal_smoothness != Smoothness.JUMPS, not f(t, x, 0 * y, zero).isfinite().all()
+    return needs_z, not pilot.labels_by_ratio, not f(t, x, 0 * y, zero).isfinite().all()
 
 
 def _truncation(terms: Tensor, samples: int, scale: float) -> float:
