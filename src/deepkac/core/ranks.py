@@ -6,13 +6,30 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+# A process group that the user's own program made is not ours: its ranks may be solving different things.
+_is_joined = False
+
+
+def join(backend: str, store: dist.Store, rank: int, world_size: int) -> None:
+    """Become one of several processes that all make the same calls, and share out their work."""
+    global _is_joined
+    dist.init_process_group(backend, store=store, rank=rank, world_size=world_size)
+    _is_joined = True
+
+
+def leave() -> None:
+    global _is_joined
+    if _is_joined:
+        dist.destroy_process_group()
+    _is_joined = False
+
 
 def rank() -> int:
-    return dist.get_rank() if dist.is_initialized() else 0
+    return dist.get_rank() if _is_joined else 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if dist.is_initialized() else 1
+    return dist.get_world_size() if _is_joined else 1
 
 
 def sum_over_ranks(tensor: Tensor) -> Tensor:

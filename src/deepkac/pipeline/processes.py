@@ -21,6 +21,7 @@ import torch.distributed as dist
 from hydra.core.utils import env_override
 from omegaconf import DictConfig
 
+from deepkac.core import ranks
 from deepkac.core.errors import DeepkacError
 from deepkac.pipeline.devices import Devices
 from deepkac.pipeline.folder import CONFIG, read_config
@@ -50,7 +51,7 @@ def leading(folder: Path, trainer: DictConfig, slot: int) -> Iterator[Callable[[
             )
             file = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "store"
             store = dist.FileStore(str(file), -1)
-        stack.callback(_leave)
+        stack.callback(ranks.leave)
         for rank in () if launched else range(1, place.world):
             followers[rank] = stack.enter_context(_follower(file, rank, place.world, slot))
 
@@ -86,7 +87,7 @@ def follow(place: Place, store: dist.Store | None = None, slot: int = 0) -> None
     except Exception as error:
         store.set("error", f"Rank {place.rank} failed: {explain(error)}")
         raise
-    _leave()
+    ranks.leave()
 
 
 @contextmanager
@@ -126,14 +127,8 @@ def _select(device: torch.device) -> torch.device:
 
 def _join(store: dist.Store, place: Place, device: torch.device) -> torch.device:
     backend = "cpu:gloo,cuda:nccl" if _select(device).type == "cuda" else "gloo"
-    group_store = dist.PrefixStore("group", store)
-    dist.init_process_group(backend, store=group_store, rank=place.rank, world_size=place.world)
+    ranks.join(backend, dist.PrefixStore("group", store), place.rank, place.world)
     return device
-
-
-def _leave() -> None:
-    if dist.is_initialized():
-        dist.destroy_process_group()
 
 
 def _main() -> None:
