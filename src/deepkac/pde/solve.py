@@ -70,8 +70,8 @@ def solve(
     solution = replace(solution, seconds=runtime.clock.now() - started, recipe=getattr(pde, "recipe", None))
     if tolerance is not None and solution.value.half_width > tolerance:
         raise ToleranceError(
-            f"The budget ran out: the value is {solution.value} after {job.effort} effort, and a "
-            f"tolerance of {tolerance:g} is out of reach. Ask for a larger one, or use this error's `solution`.",
+            f"The budget ran out after {job.effort} effort: the value is {solution.value}, and a tolerance "
+            f"of {tolerance:g} is out of reach. Ask for a larger one, or use this error's `solution`.",
             solution,
         )
     return solution
