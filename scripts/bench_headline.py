@@ -93,7 +93,7 @@ def draw(results, path):
                 panel.loglog(seconds, error, "o", markersize=9, label=label)
             panel.set(title=name, xlabel="seconds", xlim=(0.5, 1000), ylim=(3e-6, 3e-2))
         axes[0].set_ylabel("relative error of u(0, x₀)")
-        axes[0].legend(loc="lower right", frameon=False)
+        axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
 def main():

@@ -32,7 +32,7 @@ class _Budget(NamedTuple):
 _BUDGETS = {
     "quick": _Budget(16, 3072, 256, 32, 1e-2),
     "default": _Budget(100, 4608, 256, 32, 6e-3),
-    "thorough": _Budget(800, 9216, 512, 48, 3e-3),
+    "thorough": _Budget(500, 9216, 512, 48, 3e-3),
 }
 _AVERAGED_SHARE = 0.25
 
