@@ -143,6 +143,11 @@ def test_a_rare_running_payoff_is_not_reported_as_surely_zero():
     assert quick(pde, solver=dk.FixedPoint(steps=2)).value.interval[1] > 1e-5
 
 
+def test_estimate_allows_for_a_rare_running_payoff_that_training_never_came_near():
+    pde = heat(terminal=lambda x: 0 * x[:, 0], driver=lambda t, x, y, z: (x[:, 0] - 34).relu())
+    assert quick(pde, solver=dk.FixedPoint(steps=2)).estimate(0, [30.0, 0.0]).interval[1] > 1e-5
+
+
 def test_estimate_sees_a_jump_that_training_never_came_near():
     pde = heat(process=dk.Brownian(0.0, 0.1), terminal=lambda x: x[:, 0] + 10 * (x[:, 0] > 5))
     solution = quick(pde, solver=dk.FixedPoint(steps=2))

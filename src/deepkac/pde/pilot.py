@@ -1,7 +1,7 @@
 """A first look at an equation: its scales, how smooth and non-linear it is, and the step it needs."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from itertools import pairwise
 
 import torch
@@ -71,7 +71,18 @@ def run_pilot(equation: Equation, seed: int) -> Pilot:
     process_steps = 1 if equation.process.exact else _steps_needed(equation, noise)
     start = equation.starts(_path_count(equation), noise)
     equation.process.started_at(start.amin(0))  # the whole region must lie in its domain
-    t, x = _paths(equation, 0.0, start, process_steps, noise)
+    return _pilot_from(equation, 0.0, start, process_steps, noise)
+
+
+@torch.no_grad()
+def traits_from(equation: Equation, process_steps: int, t: float, x: Tensor, seed: int) -> Traits:
+    """The traits for paths from another point (d,), which may meet parts of g and f that training did not."""
+    start = x.expand(_path_count(equation), -1)
+    return _pilot_from(equation, t, start, process_steps, equation.noise(seed, "pilot")).traits
+
+
+def _pilot_from(equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise) -> Pilot:
+    t, x = _paths(equation, begin, start, process_steps, noise)
     flat_t, flat_x = t.flatten(), x.flatten(0, 1)
     g, g_gradient = _checked_call(equation, flat_t, flat_x)
     flat = [flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient)]
@@ -95,15 +106,6 @@ def run_pilot(equation: Equation, seed: int) -> Pilot:
         labels_by_ratio=driver_jumps or terminal_smoothness == Smoothness.JUMPS,
         difficulty=difficulty,
     )
-
-
-@torch.no_grad()
-def traits_from(equation: Equation, traits: Traits, t: float, x: Tensor, seed: int) -> Traits:
-    """The traits for paths from another point (d,), which may meet parts of g that the pilot's did not."""
-    start = x.expand(_path_count(equation), -1)
-    _, paths = _paths(equation, t, start, traits.process_steps, equation.noise(seed, "pilot"))
-    found, rare_payoff = terminal_irregularity(equation, paths)
-    return replace(traits, rough=found != Smoothness.SMOOTH, rare_payoff=rare_payoff)
 
 
 def _path_count(equation: Equation) -> int:

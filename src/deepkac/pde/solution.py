@@ -85,7 +85,7 @@ class Solution:
         if times[0] >= equation.horizon:
             return Estimate.around(float(equation.g(places)), 0.0)
         start, place = float(times), places[0].clone()
-        traits = traits_from(equation, self.traits, start, place, seed)
+        traits = traits_from(equation, self.traits.process_steps, start, place, seed)
         try:
             return error_bar(function, traits, start, place, effort=effort, seed=seed).value
         except NumericalError as error:

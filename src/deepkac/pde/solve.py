@@ -29,7 +29,7 @@ SOLVERS = {
     "backward": "backward:Backward",
     "multilevel_picard": "multilevel_picard:MultilevelPicard",
 }
-_GAIN_OF_AN_EFFORT = 100  # more than the next effort has ever narrowed an interval
+_GAIN_OF_AN_EFFORT = 100  # the most that the next effort is hoped to narrow an interval
 
 
 def solve(
