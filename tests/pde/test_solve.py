@@ -138,6 +138,11 @@ def test_a_rare_payoff_is_not_reported_as_surely_zero(threshold):
     assert abs(value.mean - ndtr(torch.tensor(-threshold)).item()) <= 2 * value.half_width
 
 
+def test_a_rare_jump_on_a_payoff_that_varies_is_allowed_for():
+    value = quick(heat(terminal=lambda x: x[:, 0] + 1000 * (x[:, 0] > 4.2))).value
+    assert abs(value.mean - 1000 * ndtr(torch.tensor(-4.2)).item()) <= 2 * value.half_width
+
+
 def test_a_rare_running_payoff_is_not_reported_as_surely_zero():
     pde = heat(terminal=lambda x: 0 * x[:, 0], driver=lambda t, x, y, z: (x[:, 0] - 4).relu())
     assert quick(pde, solver=dk.FixedPoint(steps=2)).value.interval[1] > 1e-5

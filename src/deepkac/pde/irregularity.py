@@ -11,15 +11,16 @@ from deepkac.pde.smoothness import Smoothness, smoothness
 
 
 def terminal_irregularity(equation: Equation, x: Tensor) -> tuple[Smoothness, float]:
-    """How smooth g is, and its size beyond the paths if it is constant on nearly all of them."""
+    """How smooth g is, and its size beyond the paths if it is constant on them, or rougher there."""
     g = equation.g(x[-1])
     beyond = _stretched(x[-1], 4.0 if _is_rare(g) else 1.6)  # a kink that no path met must not be missed
     # At the very start a smooth g may be sharp enough to pass for a kink, so only jumps count there.
     near, far = _one_step_each(torch.cat([torch.lerp(x[:1], x[1:2], 0.3), x[1:]]))
-    found = smoothness(equation.g, (torch.cat([near, x[-2], x[-1]]), torch.cat([far, x[-1], beyond])))
+    met = smoothness(equation.g, (torch.cat([near, x[-2]]), torch.cat([far, x[-1]])))
     if smoothness(equation.g, (x[0, ::4], x[1, ::4])) == Smoothness.JUMPS:
-        found = Smoothness.JUMPS
-    return found, _rare_size(g, equation.g(beyond))
+        met = Smoothness.JUMPS
+    found = max(met, smoothness(equation.g, (x[-1], beyond)))
+    return found, _size_beyond(g, equation.g(beyond)) * (_is_rare(g) or found > met)
 
 
 def driver_irregularity(equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> tuple[bool, float]:
@@ -27,7 +28,7 @@ def driver_irregularity(equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: 
     times = _one_step_each(t)[1]
     found = smoothness(lambda *state: equation.f(times, *state), *map(_one_step_each, (x, y, z)))
     on_paths, beyond = (equation.f(t[-2], place, y[-2], z[-2]) for place in (x[-2], _stretched(x[-2], 4.0)))
-    return found == Smoothness.JUMPS, equation.horizon * _rare_size(on_paths, beyond)
+    return found == Smoothness.JUMPS, equation.horizon * _size_beyond(on_paths, beyond) * _is_rare(on_paths)
 
 
 def _one_step_each(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,8 +42,8 @@ def _is_rare(values: Tensor) -> bool:
     return int((values != values.median()).sum()) < 10
 
 
-def _rare_size(on_paths: Tensor, beyond: Tensor) -> float:
-    return float((beyond - on_paths.median()).nan_to_num(0.0, 0.0, 0.0).abs().max()) * _is_rare(on_paths)
+def _size_beyond(on_paths: Tensor, beyond: Tensor) -> float:
+    return float((beyond - on_paths.median()).nan_to_num(0.0, 0.0, 0.0).abs().max())
 
 
 def _stretched(x: Tensor, factor: float) -> Tensor:

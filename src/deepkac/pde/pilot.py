@@ -27,8 +27,8 @@ class Traits:
 
     process_steps: int  # over [0, T], for paths of about the right law; 1 if the process is exact
     rough: bool  # whether g has kinks or jumps
-    rare_payoff: float  # the size of g beyond the paths, if it is constant on nearly all of them; otherwise 0
-    rare_driver: float  # the same for T·f
+    rare_payoff: float  # the size of g beyond the paths, if they show too little of it; otherwise 0
+    rare_driver: float  # the same for T·f, if f is constant on nearly all of them
     steered: bool  # whether ∂f/∂z changes quickly along a path
 
 
