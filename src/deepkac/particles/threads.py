@@ -5,11 +5,13 @@ on one and drawing ahead on the others, because torch's idle workers spin and wo
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+
+from deepkac.core.threads import using_threads
 
 _LIGHT = 12  # passes over the state that cost about as much as drawing its noise
 
@@ -35,10 +37,5 @@ def is_light(work: Callable[[], Any], numbers: int) -> bool:
 def spare_threads(wanted: bool) -> Iterator[int]:
     """If `wanted`, run torch on one thread and yield how many it had. Otherwise yield 1."""
     threads = torch.get_num_threads() if wanted else 1
-    if threads > 1:
-        torch.set_num_threads(1)
-    try:
+    with using_threads(1) if threads > 1 else nullcontext():
         yield threads
-    finally:
-        if threads > 1:
-            torch.set_num_threads(threads)

@@ -54,16 +54,6 @@ class Devices:
 
 
 @contextmanager
-def using_threads(threads: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@contextmanager
 def free_slot(folder: Path) -> Iterator[int]:
     """The lowest number that no other running job of the sweep holds."""
     for slot in itertools.count():

@@ -12,8 +12,9 @@ import torch
 from deepkac.core.checks import whole_number
 from deepkac.core.clock import Clock
 from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.core.threads import using_threads
 from deepkac.core.training import Runtime
-from deepkac.pipeline.devices import Devices, using_threads
+from deepkac.pipeline.devices import Devices
 from deepkac.pipeline.folder import (
     CHECKPOINTS,
     FAILED,
