@@ -9,7 +9,7 @@ import deepkac as dk
 from deepkac.pde.equation import Equation
 from deepkac.pde.pilot import run_pilot
 from deepkac.pde.solvers.base import Job
-from deepkac.pipeline.task import build
+from deepkac.pipeline.config import build
 
 CONF = Path(__file__).resolve().parents[1] / "conf"
 

@@ -14,4 +14,4 @@ sweep:
 
 callbacks:
   sweep:
-    _target_: deepkac.pipeline.sweep.SweepCallback
+    _target_: deepkac.pipeline.sweep_callback.SweepCallback

@@ -10,9 +10,9 @@ import pytest
 from omegaconf import OmegaConf
 
 from deepkac.pde import catalogue
-from deepkac.pde.networks.controls import DESIGNS
-from deepkac.pde.networks.plain import VALUE_ONLY, VARIANTS
-from deepkac.pde.solve import SOLVERS, check
+from deepkac.pde.networks.settings import DESIGNS, VALUE_ONLY, VARIANTS
+from deepkac.pde.solve import check
+from deepkac.pde.solvers.options import SOLVERS
 
 ROOT = Path(__file__).parents[2]
 CONF = ROOT / "conf"
@@ -46,7 +46,7 @@ def test_every_keyword_can_be_overridden_and_has_its_default_in_python(file):
 def test_each_method_is_the_pair_that_it_names(method):
     pde, solver = problem_and_solver("pde=oscillating_inverse", f"+method={method}")
     name, _, network = method.partition("-")
-    assert type(solver).__name__ == SOLVERS[name].partition(":")[2]
+    assert type(solver).__name__ == SOLVERS[name].class_name
     assert not network or solver.network.name == network
     check(pde, solver=solver)
 

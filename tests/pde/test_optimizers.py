@@ -2,13 +2,14 @@ import pytest
 import torch
 
 import deepkac as dk
-from deepkac.pde.optimizers import Schedule
+from deepkac.pde.schedule import Schedule
 
 OWN = dk.Optimizer(name="soap", learning_rate=0.5)
 
 
 def rates(settings, losses):
-    schedule, optimizer, seen = Schedule(settings), settings.build([torch.nn.Parameter(torch.ones(2))]), []
+    schedule, seen = Schedule(settings), []
+    optimizer = schedule.optimizer([torch.nn.Parameter(torch.ones(2))])
     for step, loss in enumerate(losses):
         schedule.step(optimizer, torch.tensor(loss), step, len(losses))
         schedule.review()

@@ -61,3 +61,21 @@ def test_a_damaged_folder_is_named(deepkac, name, text):
     deepkac.toy("fails=true", "hydra.run.dir=run", "tracking.enabled=false", status=1)
     Path("run", name).write_text(text)
     assert f"{name} is damaged" in deepkac("resume", "run", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("pde.dim=-3", "dim must be a whole number"),
+        ("solver=backward network=lstm", "has no network 'lstm'"),
+        ("-m effort=quick,fast", "Unknown effort 'fast'"),
+        ("task=estimate data.path=absent.csv", "There is no file"),
+    ],
+)
+def test_a_bad_value_is_refused_without_importing_torch(deepkac, monkeypatch, words, message):
+    Path("blocked").mkdir()
+    Path("blocked/torch.py").write_text("raise SystemExit('torch was imported')")
+    monkeypatch.setenv("PYTHONPATH", "blocked")
+    process = deepkac.start(*words.split())
+    assert message in process.communicate(timeout=60)[0]
+    assert process.returncode == 1

@@ -1,7 +1,7 @@
 """Checks of the plain numbers that users pass as settings."""
 
 import math
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from deepkac.core.errors import InputError
@@ -24,3 +24,9 @@ def whole_number(name: str, value: Any, *, least: int = 1, most: float = math.in
         bounds = f"at least {least}" if most == math.inf else f"from {least} to {int(most):,}"
         raise InputError(f"{name} must be a whole number, {bounds}; got {value!r}.")
     return int(value)
+
+
+def finite_number(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number; got {value!r}.")
+    return float(value)

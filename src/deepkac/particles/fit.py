@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from deepkac.core.checks import whole_number
-from deepkac.core.errors import InputError, choose
+from deepkac.core.errors import InputError
 from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.model import MeanFieldSDE
+from deepkac.particles.options import check_choices
 from deepkac.particles.panel import Panel, count_by_time
 from deepkac.particles.parameters import Parameters
 from deepkac.particles.paths import Paths
@@ -26,8 +27,6 @@ from deepkac.particles.uncertainty import assess
 if TYPE_CHECKING:
     from deepkac.core.training import Runtime
 
-_CHOICES = {"errors": ("time", "independent"), "history": ("auto", "entry", "unknown")}
-
 
 @dataclass(frozen=True)
 class Estimator:
@@ -37,7 +36,7 @@ class Estimator:
     particle: int | None = None
 
     def __post_init__(self) -> None:
-        choose("estimator", self.name, dict.fromkeys(["corrected", "euler", "single_path"]))
+        check_choices(estimator=self.name)
         if self.particle is not None and self.name != "single_path":
             raise InputError(f"particle= belongs to the single_path estimator, not to {self.name}.")
 
@@ -112,8 +111,7 @@ def check_options(
     **choices: str,
 ) -> tuple[MeanFieldSDE, np.ndarray, Estimator]:
     """The model with its fixed values, which of its entries are free, and the estimator."""
-    for option, choice in choices.items():
-        choose(option, choice, dict.fromkeys(_CHOICES[option]))
+    check_choices(**choices)
     model = model.with_parameters(fixed) if isinstance(fixed, Mapping) else model
     free = ~model.space.select([fixed] if isinstance(fixed, str) else fixed)
     if not free.any():

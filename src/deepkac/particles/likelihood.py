@@ -15,12 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepkac.core.errors import InputError
 from deepkac.core.ranks import rank, sum_over_ranks, world_size
-from deepkac.particles.law import Law
 from deepkac.particles.panel import Panel, Window, count_by_time
 from deepkac.particles.parameters import Parameters, traced
-from deepkac.particles.paths import first_true
 from deepkac.particles.products import products
 from deepkac.particles.transition import Rule, Transition
 
@@ -61,21 +58,17 @@ class Likelihood:
     """
 
     def __init__(self, panel: Panel, free: np.ndarray, usable: Tensor, *, shared: bool = False) -> None:
-        self.panel, self.space, self.free, self.usable = (
-            panel,
-            panel.model.space,
-            np.flatnonzero(free),
-            usable,
-        )
+        self.panel, self.space, self.usable = panel, panel.model.space, usable
+        self.free = np.flatnonzero(free)
         self.shared = shared and world_size() > 1
         self.start = self.space.values[self.free]
         self.labels = [self.space.labels[index] for index in self.free]
         self.transition = Transition(panel, self.parameters(self.start), dense=panel.model.dense)
         self._width = self.transition.size if panel.model.dense else 1
-        self._counts = count_by_time(usable)
-        self.count = int(self._counts.sum())
+        self.counts = count_by_time(usable)
+        self.count = int(self.counts.sum())
         numbers = _WINDOW.get(panel.x.device.type, 2**23) * 8 // (max(8, len(self.free)) * self._width)
-        self.windows = [window for window in panel.windows(numbers) if self._counts[slice(*window)].any()]
+        self.windows = [window for window in panel.windows(numbers) if self.counts[slice(*window)].any()]
         picks = np.unique(np.linspace(0, len(self.windows) - 1, _SAMPLE).round().astype(int))
         self.is_large = len(self.windows) > 2 * _SAMPLE
         self.sample = [self.windows[i] for i in picks] if self.is_large else self.windows
@@ -89,7 +82,7 @@ class Likelihood:
 
     def mask(self, window: Window) -> Tensor | None:
         part = slice(*window)
-        return None if self._counts[part].min() == self.usable[0].numel() else self.usable[part]
+        return None if self.counts[part].min() == self.usable[0].numel() else self.usable[part]
 
     def sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule, *, part: str = "all") -> Sums:
         """`probes` are the steps of the forward differences.
@@ -99,7 +92,7 @@ class Likelihood:
         """
         size = len(self.free)
         totals = self.panel.x.new_zeros(1 + size, 1 + 2 * size)
-        points = self._points(values, probes)
+        points = self.points(values, probes)
         for window in self._share(self.windows) if part == "all" else self.sample:
             totals[0, 0] += self._add(window, points, rule, totals[None, 1:], opening=part == "opening")[0]
         found = (sum_over_ranks(totals) if self.shared and part == "all" else totals).cpu().numpy()
@@ -107,13 +100,13 @@ class Likelihood:
 
     def detailed_sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule) -> Sums:
         size, x = len(self.free), self.panel.x
-        position = (np.cumsum(self._counts > 0) - 1).clip(0)
+        position = (np.cumsum(self.counts > 0) - 1).clip(0)
         count = min(MOST_CLUSTERS, position[-1] + 1)
         cluster = torch.as_tensor(position * count // (position[-1] + 1), device=x.device)
         totals, log_likelihood = x.new_zeros(count, size, 1 + 2 * size), x.new_zeros(())
         shape = (*self.usable.shape[:-1], self.transition.size)
         residuals = torch.from_numpy(np.zeros(shape, np.float32)).to(x.device)
-        points = self._points(values, probes)
+        points = self.points(values, probes)
         for window in self._share(self.windows):
             part = slice(*window)
             by_time = x.new_zeros(window[1] - window[0], size, 1 + 2 * size)
@@ -128,86 +121,13 @@ class Likelihood:
         details = Details(scores, informations, slopes.sum(0), residuals.cpu())
         return Sums(float(log_likelihood), scores.sum(0), informations.sum(0), details.slope, details)
 
-    def check(self, values: np.ndarray) -> None:
-        """Say where the model gives no likelihood at `values`."""
-        p, transition, rule = self.parameters(values), self.transition, Rule(substeps=2)
-        for window in self.windows:
-            (start, mean), (early, full) = (
-                transition.drift(window, p, rule),
-                transition.covariance(window, p, rule),
-            )
-            problems = [
-                ("drift is not finite", start, 0),
-                (
-                    "diffusion is zero, singular or not finite",
-                    transition.whitening(early, self.mask(window)).log_scales(),
-                    0,
-                ),
-                ("drift is not finite", mean, 1),
-                ("diffusion is not finite", full, 1),
-            ]
-            for problem, numbers, end in problems:
-                found = ~numbers.isfinite().all(-1).expand(window[1] - window[0], *self.usable.shape[1:-1])
-                if found.any():
-                    time, *unit = first_true(found)
-                    index = (window[0] + time + end, *unit)
-                    raise InputError(
-                        f"The {problem} at {self.panel.paths.place(index)}, where the state is "
-                        f"{self.panel.x[index].tolist()}. If that is outside the model's domain, correct or "
-                        "remove it; otherwise change the starting parameters."
-                    )
-
-    def scales(self) -> np.ndarray:
-        """Which free entries only rescale variances. Such an entry is best moved by ratios."""
-
-        def variances(values: np.ndarray) -> Tensor:
-            covariance = self.transition.covariance(self.sample[0], self.parameters(values), Rule())[0]
-            return self.transition.whitening.diagonal(covariance)
-
-        base, found = variances(self.start), np.zeros(len(self.free), dtype=bool)
-        for index in np.flatnonzero((self.start > 0) & (self.space.high[self.free] == math.inf)):
-            ratio = variances(self.start * (1 + (np.arange(len(found)) == index))) / base
-            low, high = (float(bound) for bound in ratio.nan_to_num(1).aminmax())
-            found[index] = high > 1.5 and low > 0.99 and bool((ratio - ratio.round()).abs().nansum() < 1e-6)
-        return found & (self.space.low[self.free] <= 0)
-
-    def law_noise(self, values: np.ndarray, probes: np.ndarray) -> np.ndarray:
-        """The part of the drift's information, as a share of each increment's, that is noise in the law.
-
-        A statistic of half the units differs from that of all by as much as the latter's sampling error.
-        """
-        points, panel = self._points(values, probes), self.panel
-        noise, count = panel.x.new_zeros(1, len(self.free), len(self.free)), 0
-        for window in self.sample:
-            s = panel.state(window, points[0])
-            half = (torch.arange(s.x.shape[-2], device=s.x.device) % 2 + 1e-9)[:, None]
-            half = half if panel.weights is None else half * panel.weights[window[0] : window[1] + 1]
-            law = Law(s.x, (half / half.sum(-2, keepdim=True)).expand(*s.x.shape[:-1], 1), remember=True)
-
-            def change(p: Parameters, window: Window = window, law: Law = law) -> Tensor:
-                return (
-                    self.transition.drift(window, p, Rule(), law)[0]
-                    - self.transition.drift(window, p, Rule())[0]
-                )
-
-            base, moved = self._nearby(points, change)
-            count += self._counts[slice(*window)].sum()
-            if moved and any(value.any() for value in moved.values()):
-                covariance = self.transition.covariance(window, points[0], Rule())[0]
-                whitening = self.transition.whitening(covariance, self.mask(window))
-                rows = [whitening.vector((value - base) * panel.steps(window)) for value in moved.values()]
-                index = torch.tensor(list(moved))
-                shape = (window[1] - window[0], *s.x.shape[1:-1], self.transition.size)
-                noise[:, index[:, None], index] += products(rows, rows, shape, by_time=False)
-        return noise[0].cpu().numpy() / np.outer(probes, probes) * self.count / count
-
     def _share(self, windows: list[Window]) -> list[Window]:
         return windows[rank() :: world_size()] if self.shared else windows
 
-    def _points(self, values: np.ndarray, probes: np.ndarray) -> list[Parameters]:
+    def points(self, values: np.ndarray, probes: np.ndarray) -> list[Parameters]:
         return [self.parameters(point) for point in (values, *(values + np.diag(probes)))]
 
-    def _nearby(
+    def nearby(
         self, points: list[Parameters], compute: Callable[[Parameters], Any]
     ) -> tuple[Any, dict[int, Any]]:
         """A result at the first point, and at the neighbour for each free entry that it depends on."""
@@ -223,8 +143,8 @@ class Likelihood:
         Returns the window's log-likelihood and whitened residuals.
         """
         transition, h, size = self.transition, self.panel.steps(window), len(self.free)
-        (start, mean), drifts = self._nearby(points, lambda p: transition.drift(window, p, rule))
-        (early, full), covariances = self._nearby(points, lambda p: transition.covariance(window, p, rule))
+        (start, mean), drifts = self.nearby(points, lambda p: transition.drift(window, p, rule))
+        (early, full), covariances = self.nearby(points, lambda p: transition.covariance(window, p, rule))
         whitening = transition.whitening(early, self.mask(window))
         z = whitening.vector(transition.residual(window, mean))
         weights = falls = {i: whitening.vector(moved - mean, h) for i, (_, moved) in drifts.items()}
@@ -252,7 +172,7 @@ class Likelihood:
                     slopes[i] = cross + slopes[i] if i in slopes else cross
             if opening:
                 level = (
-                    z.square().flatten(0, -2).sum(0).div(self._counts[slice(*window)].sum()).clamp(min=1e-30)
+                    z.square().flatten(0, -2).sum(0).div(self.counts[slice(*window)].sum()).clamp(min=1e-30)
                 )
                 rescaled = z * level.rsqrt()
                 errors = whitening.outer(rescaled, rescaled) + whitening.embed(level.log())
@@ -261,7 +181,7 @@ class Likelihood:
             expected = transition.expected_square(window, points[0], rule, full)
             add(weights, errors.sub_(whitening.matrix(expected)), slopes, 0.5)
         log_scales = whitening.log_scales()
-        constant = math.log(2 * math.pi) * self._counts[slice(*window)].sum() * transition.size
+        constant = math.log(2 * math.pi) * self.counts[slice(*window)].sum() * transition.size
         total = z.flatten() @ z.flatten() + log_scales.sum() * (z.numel() / log_scales.numel()) + constant
         return -total / 2, z
 

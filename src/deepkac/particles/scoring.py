@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from deepkac.core.errors import NumericalError
+from deepkac.particles.diagnosis import explain_failure, scale_entries
 from deepkac.particles.likelihood import Details, Likelihood, Sums
 from deepkac.particles.transition import Rule
 
@@ -58,7 +59,7 @@ class Scoring:
     def __init__(self, likelihood: Likelihood, rule: Rule) -> None:
         self.likelihood, self.plain_rule = likelihood, rule
         self.low, self.high = likelihood.space.low[likelihood.free], likelihood.space.high[likelihood.free]
-        self._scales = likelihood.scales()
+        self._scales = scale_entries(likelihood)
         start, size = likelihood.start, len(likelihood.start)
         self.first_probes = probes = self._probes(start, np.where(start == 0, 1.0, 0.0))
         self.progress = Progress(
@@ -93,7 +94,7 @@ class Scoring:
         state.steps, state.stage_steps = state.steps + 1, state.stage_steps + 1
         sums = self._sums = self._sums or self._evaluate(state.values, state.probes)
         if sums is None:
-            self.likelihood.check(state.values)
+            explain_failure(self.likelihood, state.values)
             self._fail("because the likelihood or its derivative is not finite")
         step, hemmed = self._step(sums, 0.0)
         state.distance = float(step @ sums.information @ step)

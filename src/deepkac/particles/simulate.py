@@ -9,20 +9,20 @@ import torch
 from torch import Tensor
 
 from deepkac.core.checks import positive_number, whole_number
-from deepkac.core.errors import InputError, NumericalError, choose
+from deepkac.core.errors import InputError, choose
 from deepkac.core.noise import Noise
 from deepkac.particles.law import Law
 from deepkac.particles.memory import Follower
 from deepkac.particles.model import MeanFieldSDE
+from deepkac.particles.options import check_choices
 from deepkac.particles.parameters import Parameters
 from deepkac.particles.paths import Paths, Scheme
 from deepkac.particles.state import Function, Memories, State, evaluate, with_rank
 from deepkac.particles.threads import is_light, spare_threads
+from deepkac.particles.watch import Watch
 
-SCHEMES = {"euler": False, "tamed": True}  # whether the drift is tamed
 MOST_BYTES = 16 * 2**30
 _SLAB = 2**21  # normals drawn at a time
-_CHECK_EVERY = 64  # steps between two looks at the checks, each of which waits for the device
 
 
 def tame(drift: Tensor, h: Tensor | float, dim: int) -> Tensor:
@@ -58,15 +58,15 @@ def simulate(
     steps, horizon = whole_number("steps", steps), positive_number("horizon", horizon)
     batch = () if replicates is None else (whole_number("replicates", replicates),)
     shape, h = (*batch, whole_number("particles", particles)), horizon / steps
-    tamed = choose("scheme", scheme, SCHEMES)
-    stride = _stride(keep, steps)
+    check_choices(scheme=scheme)
+    tamed, stride = scheme == "tamed", _stride(keep, steps)
     noise = None if noise is None else torch.as_tensor(noise)
     dtype = dtype or _dtype(model.initial, noise)
     kept = _storage((steps // stride + 1, *shape, model.dim or 1), dtype, torch.device(device))
     x = model.start(shape, Noise(seed, "initial", device=device, dtype=dtype))
     p = Parameters(model.space, model.space.values, dtype, x.device)
     times = torch.linspace(0, horizon, steps + 1, dtype=torch.float64)
-    clock, watch = times.to(x), _Watch(model, h, tamed)
+    clock, watch = times.to(x), Watch(model, h, tamed)
     followers: dict[str, Follower] = {}
     records: dict[str, list[Tensor]] = {name: [] for name in record or {}}
     s = _state(model, clock[0], x, followers, h, p)
@@ -125,44 +125,6 @@ def _state(
             followers[name] = memory.follow(observed, h, p)
             values[name] = next(followers[name])
     return s
-
-
-class _Watch:
-    """Finds the first step at which a path is not finite or not in the domain."""
-
-    def __init__(self, model: MeanFieldSDE, h: float, tamed: bool) -> None:
-        self._model, self._h, self._tamed = model, h, tamed
-        self._means: list[Tensor] = []
-        self._inside: list[Tensor] = []
-        self._first = 0
-
-    def add(self, s: State, *, last: bool) -> None:
-        self._means.append(s.law.mean)  # finite only if every particle is, and most models need it anyway
-        if self._model.domain is not None:
-            self._inside.append(self._model.inside(s.x).all())
-        if last or len(self._means) == _CHECK_EVERY:
-            finite = torch.stack(self._means).isfinite().flatten(1).all(1)
-            sound = finite & torch.stack(self._inside) if self._inside else finite
-            if not sound.all():
-                index = int(sound.byte().argmin())
-                self._fail(self._first + index, bool(finite[index]))
-            self._first += len(self._means)
-            self._means, self._inside = [], []
-
-    def _fail(self, step: int, finite: bool) -> None:
-        when = f"at time {step * self._h:.6g} (step {step})"
-        if step == 0:
-            raise InputError("`initial` gives points outside the model's domain. Start inside it.")
-        if finite:
-            raise NumericalError(
-                f"A path left the model's domain {when}. Take more steps, or write the model in "
-                "coordinates without a boundary, such as the logarithm."
-            )
-        taming = "" if self._tamed else ', use scheme="tamed" if the drift grows faster than linearly,'
-        raise NumericalError(
-            f"A path left the finite numbers {when}. Take more steps{taming} or check that the drift and "
-            "diffusion are defined wherever the paths go and that the solution itself does not explode."
-        )
 
 
 def _normals(given: Tensor | None, shape: tuple[int, ...], noise: Noise, threads: int) -> Iterator[Tensor]:

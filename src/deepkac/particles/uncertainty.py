@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import exprel, stdtrit
 
 from deepkac.core.estimate import Estimate
+from deepkac.particles.diagnosis import law_noise
 from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.panel import Panel, count_by_time
 from deepkac.particles.residuals import check_residuals, has_common_noise
@@ -126,7 +127,7 @@ def _starved(scoring: Scoring, spread: Sandwich) -> np.ndarray:
     inverse, progress = spread.inverse_information, scoring.progress
     if scoring.likelihood.panel.x.shape[-2] < 2:
         return np.zeros(len(inverse), dtype=bool)
-    noise = scoring.likelihood.law_noise(progress.values, progress.probes)
+    noise = law_noise(scoring.likelihood, progress.values, progress.probes)
     return (inverse @ noise @ inverse).diagonal() > 0.25 * inverse.diagonal()
 
 

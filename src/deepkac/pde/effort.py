@@ -1,8 +1,12 @@
 """How much work each `effort` stands for. Budgets count points and steps, never seconds, so runs repeat."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from deepkac.pde.equation import Equation
+from deepkac.core.checks import positive_number
+from deepkac.core.errors import choose
+
+if TYPE_CHECKING:
+    from deepkac.pde.equation import Equation
 
 
 class ErrorBarBudget(NamedTuple):
@@ -20,7 +24,13 @@ EFFORTS = {
 }
 
 
-def batch_factor(equation: Equation) -> float:
+def check_effort(effort: str = "default", tolerance: float | None = None) -> None:
+    choose("effort", effort, EFFORTS)
+    if tolerance is not None:
+        positive_number("tolerance", tolerance)
+
+
+def batch_factor(equation: "Equation") -> float:
     """Multiplies counts of points: fewer where each costs more, and more on a device that would idle."""
     by_dimension = min(1.0, max((100 / equation.dim) ** 0.6, 1 / 8))
     return by_dimension * (1 if equation.device.type == "cpu" else 8)

@@ -10,11 +10,11 @@ from torch.distributions import Distribution
 
 from deepkac.core.checks import positive_number
 from deepkac.core.errors import InputError
+from deepkac.pde.arguments import MAX_DIM
 from deepkac.pde.contract import as_numbers
 from deepkac.pde.processes import Process
 
 Driver = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-MAX_DIM = 20_000
 
 
 class Box:

@@ -7,12 +7,12 @@ from pkgutil import resolve_name
 
 import torch
 
-from deepkac.core.checks import positive_number, whole_number
+from deepkac.core.checks import whole_number
 from deepkac.core.errors import NumericalError, choose
 from deepkac.core.estimate import Estimate
 from deepkac.core.training import Runtime
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
-from deepkac.pde.effort import EFFORTS
+from deepkac.pde.effort import EFFORTS, check_effort
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.error_bar.driverless import Driverless
@@ -21,14 +21,8 @@ from deepkac.pde.pilot import check_functions, run_pilot
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution import Solution, ToleranceError
 from deepkac.pde.solvers.base import Job, Solver
+from deepkac.pde.solvers.options import SOLVERS
 
-SOLVERS = {
-    "fixed_point": "fixed_point:FixedPoint",
-    "fixed_point_random_time": "random_time:RandomTimeFixedPoint",
-    "deep_bsde": "deep_bsde:DeepBSDE",
-    "backward": "backward:Backward",
-    "multilevel_picard": "multilevel_picard:MultilevelPicard",
-}
 _GAIN_OF_AN_EFFORT = 100  # the most that the next effort is hoped to narrow an interval
 
 
@@ -87,12 +81,11 @@ def check(
 
 
 def _method(solver: str | Solver, effort: str, tolerance: float | None) -> Solver:
-    choose("effort", effort, EFFORTS)
-    if tolerance is not None:
-        positive_number("tolerance", tolerance)
+    check_effort(effort, tolerance)
     if isinstance(solver, Solver):
         return solver
-    return resolve_name(f"deepkac.pde.solvers.{choose('solver', solver, SOLVERS)}")()
+    listing = choose("solver", solver, SOLVERS)
+    return resolve_name(f"deepkac.pde.solvers.{listing.module}:{listing.class_name}")()
 
 
 def _solved(method: Solver, job: Job, tolerance: float | None) -> Solution:

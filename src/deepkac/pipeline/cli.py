@@ -16,11 +16,11 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from deepkac.core.errors import InputError
 from deepkac.core.signals import Interrupted
 from deepkac.pipeline import launch
+from deepkac.pipeline.config import plain
 from deepkac.pipeline.folder import CONFIG, RunFolder, read_config
 from deepkac.pipeline.provenance import CONF
 from deepkac.pipeline.store import Store
 from deepkac.pipeline.sweep import PLAN, Sweep, Typed, sweeps_of
-from deepkac.pipeline.task import plain
 from deepkac.pipeline.terminal import exiting_on_errors
 
 USAGE = """\

@@ -1,17 +1,25 @@
-"""conf/trainer: the devices of a job, and its share of the machine."""
+"""conf/trainer: the devices of a job, and its share of the machine.
+
+torch is imported only where it is used, so that the settings are checked without it.
+"""
+
+from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import filelock
-import torch
 
-from deepkac.core.checkpoints import Checkpoints
+import deepkac
 from deepkac.core.checks import positive_number, whole_number
 from deepkac.core.errors import InputError, choose
 from deepkac.pipeline.folder import CHECKPOINTS
+
+if TYPE_CHECKING:
+    import torch
 
 MOST_PROCESSES = 256
 
@@ -27,7 +35,7 @@ class Devices:
     ) -> None:
         self.on_gpu = choose("trainer.accelerator", accelerator, {"cpu": False, "gpu": True})
         if devices == "auto":
-            self.processes = max(1, torch.cuda.device_count()) if self.on_gpu else 1
+            self.processes = max(1, _gpu_count()) if self.on_gpu else 1
         else:
             self.processes = whole_number("trainer.devices", devices, most=MOST_PROCESSES)
         self.threads = None if threads is None else whole_number("trainer.threads", threads, most=4096)
@@ -37,7 +45,7 @@ class Devices:
             self._checkpoint_options = {"seconds": seconds}
 
     def check_machine(self) -> None:
-        if self.on_gpu and (found := torch.cuda.device_count()) < self.processes:
+        if self.on_gpu and (found := _gpu_count()) < self.processes:
             remedy = (
                 f"Set trainer.devices={found}." if found else "Use trainer=cpu, or a CUDA build of torch."
             )
@@ -45,12 +53,20 @@ class Devices:
 
     def device(self, local_rank: int, slot: int = 0) -> torch.device:
         """The device of one process of the job that holds `slot` among those running together."""
+        import torch
+
         if not self.on_gpu:
             return torch.device("cpu")
-        return torch.device("cuda", (slot * self.processes + local_rank) % torch.cuda.device_count())
+        return torch.device("cuda", (slot * self.processes + local_rank) % _gpu_count())
 
-    def checkpoints(self, folder: Path) -> Checkpoints:
-        return Checkpoints(folder / CHECKPOINTS, **self._checkpoint_options)
+    def checkpoints(self, folder: Path) -> deepkac.Checkpoints:
+        return deepkac.Checkpoints(folder / CHECKPOINTS, **self._checkpoint_options)
+
+
+def _gpu_count() -> int:
+    import torch
+
+    return torch.cuda.device_count()
 
 
 @contextmanager

@@ -5,33 +5,26 @@ import re
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from deepkac.core.errors import InputError
 from deepkac.core.training import Runtime
 from deepkac.particles.fit import check_options, fit
 from deepkac.particles.result import Fit
+from deepkac.pipeline.config import build, given_values
 from deepkac.pipeline.particle_figures import plot_paths, plot_profiles, plot_residuals
-from deepkac.pipeline.simulate import Simulation, build_model
-from deepkac.pipeline.task import History, Outcome, Task, aligned, build, plain
+from deepkac.pipeline.simulate import build_model
+from deepkac.pipeline.simulation import Simulation
+from deepkac.pipeline.task import History, Outcome, Task
+from deepkac.pipeline.terminal import aligned
 
 
 class EstimateTask(Task):
     def __init__(self, cfg: DictConfig) -> None:
-        self.model, self.simulation, settings = (
-            build_model(cfg),
-            Simulation.of(cfg),
-            plain(OmegaConf.masked_copy(cfg, ["fixed", "errors", "history", "data"])),
-        )
-        self.data = {key: value for key, value in settings.pop("data").items() if value is not None}
-        self.options = {key: value for key, value in settings.items() if value is not None}
-        self.options["estimator"] = build(cfg.estimator)
+        self.model, self.simulation = build_model(cfg), Simulation.of(cfg)
+        self.data = given_values(cfg.data)
+        self.options = given_values(cfg, "fixed", "errors", "history") | {"estimator": build(cfg.estimator)}
         check_options(self.model, **self.options)
         self.source = self.data.pop("path", None)
-        if self.source is None and self.data:
-            raise InputError(f"data.{next(iter(self.data))} describes a file, so give data.path too.")
-        if self.source is not None and not Path(self.source).expanduser().is_file():
-            raise InputError(f"There is no file {Path(self.source).absolute()}. Check data.path.")
         self.truth = self.model.values if self.source is None else {}
 
     def compute(self, runtime: Runtime) -> Fit:
@@ -67,16 +60,12 @@ class EstimateTask(Task):
         return Outcome(
             result={
                 "parameters": {
-                    name: {
-                        "estimate": e.mean,
-                        "stderr": _finite(e.stderr),
-                        "interval": [_finite(end) for end in e.interval],
-                    }
+                    name: {"estimate": e.mean, "stderr": e.stderr, "interval": e.interval}
                     for name, e in estimates.items()
                 },
                 "fixed": dict(result.fixed),
                 **totals,
-                "correlation": [[_finite(value) for value in row] for row in result.correlation.tolist()],
+                "correlation": result.correlation.tolist(),
                 "estimator": result.estimator,
                 "increments": result.increments,
                 "skipped": dict(result.skipped),
@@ -107,7 +96,3 @@ def _named(group: str, values: dict[str, float]) -> dict[str, float]:
     return {
         f"{group}/" + re.sub(r"[\[,]", ".", name).removesuffix("]"): value for name, value in values.items()
     }
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

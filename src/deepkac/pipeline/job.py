@@ -9,12 +9,13 @@ from typing import Any, NoReturn
 
 import torch
 
-from deepkac.core.checks import whole_number
 from deepkac.core.clock import Clock
 from deepkac.core.signals import Interrupted, StopRequest
 from deepkac.core.threads import using_threads
 from deepkac.core.training import Runtime
+from deepkac.pipeline.config import build
 from deepkac.pipeline.devices import Devices
+from deepkac.pipeline.early import check_values
 from deepkac.pipeline.folder import (
     CHECKPOINTS,
     FAILED,
@@ -28,14 +29,14 @@ from deepkac.pipeline.folder import (
 from deepkac.pipeline.monitor import Monitor
 from deepkac.pipeline.placement import launched_place
 from deepkac.pipeline.processes import leading
-from deepkac.pipeline.task import Task, build
+from deepkac.pipeline.task import Task
 from deepkac.pipeline.terminal import explain
 from deepkac.pipeline.tracking import Tracker
 
 
 def prepare(cfg: Any, *, on_this_machine: bool = True) -> Task:
     """Build a job's task, which checks all of its config."""
-    whole_number("seed", cfg.seed, least=0)
+    check_values(cfg)
     devices: Devices = build(cfg.trainer)
     if on_this_machine:
         devices.check_machine()

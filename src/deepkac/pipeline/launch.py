@@ -13,12 +13,12 @@ from omegaconf import DictConfig, OmegaConf
 from deepkac.core.errors import choose
 from deepkac.core.signals import Interrupted, StopRequest
 from deepkac.pipeline.config import resolved
+from deepkac.pipeline.early import check_values
 from deepkac.pipeline.folder import FINISHED, KILLED, RECORD, Record, RunFolder, sole_user
 from deepkac.pipeline.imports import load_libraries
 from deepkac.pipeline.placement import launched_place
 from deepkac.pipeline.sweep import Sweep
-from deepkac.pipeline.task import aligned
-from deepkac.pipeline.terminal import command, exiting_on_errors, say
+from deepkac.pipeline.terminal import aligned, command, exiting_on_errors, say
 
 _USUAL = ("solve", "default", "cpu")  # choices that a run's name leaves out
 
@@ -32,6 +32,8 @@ def start(cfg: DictConfig) -> float | None:
         sweep = Sweep.open(Path(hydra.sweep.dir)) if hydra.mode == RunMode.MULTIRUN else None
         if sweep and not sweep.is_ours:
             StopRequest().listen()  # between jobs too: a worker that dies takes its pool's other jobs along
+        if not sweep:  # whose jobs were checked before it began, or else fail one by one
+            check_values(cfg)
         if _followed(cfg):
             return None
         load_libraries(cfg.tracking)

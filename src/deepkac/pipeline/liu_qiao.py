@@ -11,7 +11,8 @@ from deepkac.core.noise import Noise
 from deepkac.core.training import Runtime
 from deepkac.particles import liu_qiao as paper
 from deepkac.pipeline.figures import figure
-from deepkac.pipeline.task import History, Outcome, Task, aligned
+from deepkac.pipeline.task import History, Outcome, Task
+from deepkac.pipeline.terminal import aligned
 
 
 class LiuQiaoTask(Task):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from deepkac.core.errors import InputError
 from deepkac.pipeline.config import resolved
+from deepkac.pipeline.early import check_values
 from deepkac.pipeline.imports import load_libraries
 from deepkac.pipeline.terminal import FORESEEN
 
@@ -37,25 +38,22 @@ class Grid:
                 self.values[key] = list(itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1))
             else:
                 self.values[key] = [override.get_value_element_as_str()]
-            self.swept = [other for other in self.swept if other != key] + [
-                key
-            ] * override.is_sweep_override()
+            self.swept = [other for other in self.swept if other != key]
+            if override.is_sweep_override():
+                self.swept.append(key)
         # Other sweepers choose their jobs as they go.
         self.jobs = math.prod(map(len, self.values.values())) if "BasicSweeper" in sweeper._target_ else None
         if self.jobs and self.jobs > MOST_JOBS:
             raise InputError(f"The sweep has more than {MOST_JOBS:,} jobs. Split it, or use a sweeper.")
 
     def check(self, *, on_this_machine: bool) -> None:
-        """Compose all the jobs first, so that a mistyped key does not wait for torch."""
+        """Compose and check all the jobs first, so that a mistyped key or value does not wait for torch."""
         configs = {" ".join(words): self._composed(words) for words in self._distinct_jobs()}
+        _check_each(configs, check_values)
         load_libraries(self.config.tracking)
         from deepkac.pipeline.job import prepare
 
-        for name, cfg in configs.items():
-            try:
-                prepare(cfg, on_this_machine=on_this_machine)
-            except FORESEEN as error:
-                raise InputError(f"No job was started, because of the job with {name}: {error}") from error
+        _check_each(configs, lambda cfg: prepare(cfg, on_this_machine=on_this_machine))
 
     def _composed(self, words: list[str]) -> DictConfig:
         config = self.loader.load_sweep_config(self.config, words)
@@ -77,3 +75,11 @@ class Grid:
         yield list(first.values())
         for key, choices in words.items():
             yield from (list((first | {key: choice}).values()) for choice in choices[1:20])
+
+
+def _check_each(configs: dict[str, DictConfig], check: Callable[[DictConfig], object]) -> None:
+    for name, cfg in configs.items():
+        try:
+            check(cfg)
+        except FORESEEN as error:
+            raise InputError(f"No job was started, because of the job with {name}: {error}") from error

@@ -23,10 +23,10 @@ from omegaconf import DictConfig
 
 from deepkac.core import ranks
 from deepkac.core.errors import DeepkacError
+from deepkac.pipeline.config import build
 from deepkac.pipeline.devices import Devices
 from deepkac.pipeline.folder import CONFIG, read_config
 from deepkac.pipeline.placement import Place, launched_place
-from deepkac.pipeline.task import build
 from deepkac.pipeline.terminal import explain
 
 

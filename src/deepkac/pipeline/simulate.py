@@ -1,18 +1,18 @@
 """task=simulate: particle paths, saved in a form that task=estimate reads."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from omegaconf import DictConfig
 
-from deepkac.core.checks import positive_number, whole_number
-from deepkac.core.errors import InputError, choose
+from deepkac.core.errors import InputError
 from deepkac.core.training import Runtime
 from deepkac.particles.model import MeanFieldSDE
 from deepkac.particles.paths import Paths
-from deepkac.particles.simulate import SCHEMES, simulate
+from deepkac.pipeline.config import build
 from deepkac.pipeline.particle_figures import plot_paths
-from deepkac.pipeline.task import History, Outcome, Task, aligned, build
+from deepkac.pipeline.simulation import Simulation
+from deepkac.pipeline.task import History, Outcome, Task
+from deepkac.pipeline.terminal import aligned
 
 
 def build_model(cfg: DictConfig) -> MeanFieldSDE:
@@ -25,55 +25,10 @@ def build_model(cfg: DictConfig) -> MeanFieldSDE:
     return model
 
 
-@dataclass(frozen=True)
-class Simulation:
-    """The keys of conf/simulation, checked."""
-
-    particles: int
-    steps: int
-    substeps: int
-    replicates: int | None
-    horizon: float
-    scheme: str
-    seed: int
-
-    @classmethod
-    def of(cls, cfg: DictConfig) -> "Simulation":
-        choose("scheme", cfg.scheme, SCHEMES)
-        particles, steps, substeps = (
-            whole_number(key, cfg[key]) for key in ("particles", "steps", "substeps")
-        )
-        replicates = None if cfg.replicates is None else whole_number("replicates", cfg.replicates)
-        return cls(
-            particles,
-            steps,
-            substeps,
-            replicates,
-            positive_number("horizon", cfg.horizon),
-            cfg.scheme,
-            cfg.seed,
-        )
-
-    def run(self, model: MeanFieldSDE, runtime: Runtime) -> Paths:
-        return simulate(
-            model,
-            particles=self.particles,
-            steps=self.steps * self.substeps,
-            keep=self.substeps,
-            replicates=self.replicates,
-            horizon=self.horizon,
-            scheme=self.scheme,
-            seed=self.seed,
-            device=runtime.device,
-        )
-
-
 class SimulateTask(Task):
     def __init__(self, cfg: DictConfig) -> None:
         self.model, self.simulation = build_model(cfg), Simulation.of(cfg)
-        self.file = choose(
-            "format", cfg.format, {kind: f"paths.{kind}" for kind in ("npz", "parquet", "csv")}
-        )
+        self.file = f"paths.{cfg.format}"
 
     def compute(self, runtime: Runtime) -> tuple[Paths, float]:
         began = runtime.clock.now()

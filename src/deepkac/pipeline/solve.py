@@ -5,17 +5,19 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from deepkac.core.errors import InputError, choose
+from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
 from deepkac.core.training import Runtime
-from deepkac.pde.accuracy import Scorer, Traces
+from deepkac.pde.accuracy import Scorer
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution import Solution
 from deepkac.pde.solve import check, solve
-from deepkac.pipeline.figures import figure, logarithmic
-from deepkac.pipeline.task import History, Outcome, Task, aligned, build
+from deepkac.pipeline.config import build, given_values
+from deepkac.pipeline.early import BASELINES
+from deepkac.pipeline.pde_figures import plot_errors, plot_traces
+from deepkac.pipeline.task import History, Outcome, Task
+from deepkac.pipeline.terminal import aligned
 
-BASELINES = {"multilevel_picard": "multilevel Picard"}
 BASELINE_SEED = 2**31  # the same for all the runs of a sweep, and unlike their own
 CURVE_POINTS = 512
 MAIN_ERRORS = {"value": "the value", "raw_value": "the raw value", "u": "u", "z": "z"}
@@ -31,11 +33,9 @@ class SolveTask(Task):
         if recipe := getattr(self.pde, "recipe", None):
             cfg.pde.update({key: value for key, value in recipe["arguments"].items() if key in cfg.pde})
         parts = {name: part for name in ("network", "optimizer") if (part := build(cfg[name])) is not None}
-        options = {"solver": build(cfg.solver, **parts), "effort": cfg.effort, "tolerance": cfg.tolerance}
-        self.options = {name: value for name, value in options.items() if value is not None}
+        self.options = {"solver": build(cfg.solver, **parts), **given_values(cfg, "effort", "tolerance")}
         self.seed, self.baseline = cfg.seed, cfg.reference
         if self.baseline is not None:
-            choose("reference", self.baseline, BASELINES)
             check(self.pde, solver=self.baseline)
         check(self.pde, **self.options)
         self._score_against(None)
@@ -55,9 +55,9 @@ class SolveTask(Task):
         value, truth = result.value, self.scorer.value
         errors = self.scorer.errors(result.answer, value)
         main = {name: errors[name] for name in MAIN_ERRORS if name in errors}
-        _plot_errors(history, result.seconds, main, folder / "figures" / "error_against_time.png")
+        plot_errors(history, result.seconds, main, folder / "figures" / "error_against_time.png")
         if traces := self.scorer.traces(result.answer):
-            _plot_paths(traces, folder / "figures" / "paths.png")
+            plot_traces(traces, folder / "figures" / "paths.png")
 
         known = {} if truth is None else {"reference": truth.mean, "reference_stderr": truth.stderr}
         others = {"raw_value": result.raw_value, "driverless_value": result.driverless_value.mean, **known}
@@ -99,38 +99,3 @@ class SolveTask(Task):
             rows.append(("reference", f"{truth.mean:.8g}{spread}"))
         rows += [(f"relative error of {MAIN_ERRORS[name]}", f"{error:.1e}") for name, error in errors.items()]
         return aligned([*rows, ("time", f"{solution.seconds:.1f} s")])
-
-
-def _plot_errors(history: History, seconds: float, errors: dict[str, float], path: Path) -> None:
-    """Errors during training, with a dot for each final one; without a reference, the losses."""
-    prefix = "error/" if errors else "train/"
-    names = [f"error/{name}" for name in errors] or {
-        key: None for row in history for key in row if prefix in key
-    }
-    if not names:
-        return
-    with figure(path, title="Error against time" if errors else "Training (there is no reference)") as (
-        panel,
-    ):
-        for number, name in enumerate(names):
-            short, colour = name.removeprefix(prefix), f"C{number}"
-            rows = [row for row in history if name in row]
-            curve = [row["seconds"] for row in rows], [abs(row[name]) for row in rows]
-            panel.plot(*curve, color=colour, label=None if errors else short)
-            if errors:
-                panel.plot(seconds, errors[short], "o", color=colour, label=short.replace("_", " "))
-        logarithmic(panel, "y")
-        panel.set(xlabel="seconds", ylabel="relative error" if errors else "")
-        panel.legend(frameon=False, fontsize="small")
-
-
-def _plot_paths(traces: Traces, path: Path) -> None:
-    true_z = None if traces.reference_z is None else traces.reference_z[..., 0]
-    parts = [("u(t, Xₜ)", traces.u, traces.reference_u), ("z₁(t, Xₜ)", traces.z[..., 0], true_z)]
-    title = "Along a few paths" + ("" if true_z is None else " (the reference is dashed)")
-    with figure(path, columns=2, title=title) as axes:
-        for panel, (name, learned, truth) in zip(axes, parts, strict=True):
-            panel.plot(traces.t.numpy(), learned.numpy(), linewidth=2, alpha=0.8)
-            if truth is not None:
-                panel.plot(traces.t.numpy(), truth.numpy(), "k--", linewidth=0.8)
-            panel.set(xlabel="t", ylabel=name)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from deepkac.core.errors import DeepkacError, InputError
-from deepkac.pipeline.task import aligned
+from deepkac.pipeline.terminal import aligned
 from deepkac.pipeline.views import links
 
 _SQLITE = "sqlite:///"

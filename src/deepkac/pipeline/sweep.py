@@ -1,10 +1,9 @@
-"""A sweep as a whole: its parent run, its share-out of the machine, stopping it, and its end.
+"""A sweep as a whole: its parent run, its jobs, stopping it, and its end.
 
 Jobs may run in other processes or on other machines, so they learn of the sweep from its folder.
 """
 
 import os
-import shlex
 import signal
 import sys
 import threading
@@ -12,17 +11,12 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from hydra.errors import HydraException
-from hydra.experimental.callback import Callback
-from omegaconf import OmegaConf
 
 from deepkac.core.errors import InputError
 from deepkac.core.files import atomic_path
-from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.core.signals import Interrupted
 from deepkac.pipeline.folder import (
     FAILED,
     FINISHED,
@@ -33,11 +27,8 @@ from deepkac.pipeline.folder import (
     RunFolder,
     read_stored,
     sole_user,
-    write_json,
 )
-from deepkac.pipeline.preflight import Grid
-from deepkac.pipeline.task import aligned, plain
-from deepkac.pipeline.terminal import command, explain, say
+from deepkac.pipeline.terminal import aligned, command, say
 from deepkac.pipeline.tracking import Tracker
 from deepkac.pipeline.views import colour_tag
 
@@ -64,76 +55,15 @@ class Plan:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
-_command: ContextVar[tuple[Typed, ExitStack]] = ContextVar("command")
+current_command: ContextVar[tuple[Typed, ExitStack]] = ContextVar("command")
 
 
 @contextmanager
 def sweeps_of(typed: Typed) -> Iterator[None]:
     """Around Hydra, which tells its callbacks when a sweep starts but not when one is cut short."""
     with ExitStack() as endings:
-        endings.callback(_command.reset, _command.set((typed, endings)))
+        endings.callback(current_command.reset, current_command.set((typed, endings)))
         yield
-
-
-class SweepCallback(Callback):
-    def on_multirun_start(self, config: Any, **_: Any) -> None:
-        typed, endings = _command.get()
-        try:
-            endings.enter_context(_running(typed, config))
-        except Exception as error:  # which Hydra would turn into a warning
-            say(f"Error: {error if isinstance(error, HydraException) else explain(error)}")
-            sys.exit(1)
-
-
-@contextmanager
-def _running(typed: Typed, config: Any) -> Iterator[None]:
-    path, grid, launcher = Path(config.hydra.sweep.dir), Grid(config), config.hydra.launcher
-    grid.check(on_this_machine="Slurm" not in launcher._target_)
-    cores = _cores_per_job(launcher, grid.jobs or OmegaConf.select(config.hydra.sweeper, "n_jobs") or 1)
-    path.mkdir(parents=True, exist_ok=True)
-    with sole_user(path):
-        if not typed.resumes:
-            swept = [word for word in config.hydra.overrides.task if word.partition("=")[0] in grid.swept]
-            record = Record(
-                name="sweep " + " ".join(swept or grid.swept), tags={"command": shlex.join(typed.words)}
-            )
-            RunFolder.create(path, record, OmegaConf.create({"tracking": plain(config.tracking)}))
-            write_json(
-                path / PLAN,
-                asdict(
-                    Plan(
-                        words=typed.words,
-                        swept={key: grid.values[key] for key in grid.swept},
-                        jobs=grid.jobs,
-                        cores=cores,
-                    )
-                ),
-            )
-        (path / _STOP).unlink(missing_ok=True)
-        sweep = Sweep.open(path)
-        Tracker(sweep.folder).start()
-        say(f"Sweep in {path}" + (f", with {grid.jobs} jobs" if grid.jobs else ""))
-        with StopRequest(sweep.stop).listening():
-            try:
-                yield
-            except Interrupted as stop:
-                sweep.stop(stop.signum)
-            except BaseException:
-                if not sweep.stopped_by():  # or else a launcher is complaining of the jobs that were stopped
-                    sweep.end(crashed=True)
-                    raise
-            sweep.end()
-
-
-def _cores_per_job(launcher: Any, jobs: int) -> int | None:
-    import torch
-    from joblib import effective_n_jobs
-
-    if "Joblib" in launcher._target_:
-        jobs = launcher.n_jobs = min(jobs, effective_n_jobs(launcher.n_jobs))
-    elif "LocalLauncher" not in launcher._target_:  # which starts all its jobs at once
-        return None
-    return max(1, torch.get_num_threads() // jobs)
 
 
 class Sweep:
@@ -148,7 +78,7 @@ class Sweep:
     @property
     def is_ours(self) -> bool:
         """Whether this process runs the sweep, and is not one of its workers."""
-        return _command.get(None) is not None
+        return current_command.get(None) is not None
 
     def job_record(self, overrides: list[str]) -> Record:
         typed = dict(word.partition("=")[::2] for word in overrides)
@@ -166,6 +96,9 @@ class Sweep:
     def stop(self, signum: int) -> None:
         with atomic_path(self.path / _STOP) as scratch:
             scratch.write_text(str(int(signum)))
+
+    def clear_stop(self) -> None:
+        (self.path / _STOP).unlink(missing_ok=True)
 
     def stopped_by(self) -> int:
         """The signal that stopped the sweep, or 0."""

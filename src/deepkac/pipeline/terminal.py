@@ -1,4 +1,4 @@
-"""What the command line says besides results."""
+"""How the command line speaks: messages, errors, commands to type and tables."""
 
 import shlex
 import shutil
@@ -48,3 +48,9 @@ def command(*words: str | Path) -> str:
 
 def shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def aligned(rows: list[tuple[str, ...]]) -> str:
+    """Rows of text as a table for the terminal."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from deepkac.core.signals import StopRequest
+from deepkac.pipeline.config import plain
 from deepkac.pipeline.folder import CONFIG, HISTORY, RUNNING, RunFolder
 from deepkac.pipeline.provenance import provenance
 from deepkac.pipeline.store import Store, StoreError, without_passwords
-from deepkac.pipeline.task import History, plain
+from deepkac.pipeline.task import History
 from deepkac.pipeline.terminal import command, say, shown
 
 LARGEST_ARTIFACT = 100 * 2**20  # bytes; a larger file stays in the run's folder only

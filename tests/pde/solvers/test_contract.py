@@ -10,11 +10,10 @@ import deepkac as dk
 from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.equation import Equation
-from deepkac.pde.networks.controls import DESIGNS
-from deepkac.pde.networks.plain import VALUE_ONLY, VARIANTS
+from deepkac.pde.networks.settings import DESIGNS, VALUE_ONLY, VARIANTS
 from deepkac.pde.pilot import run_pilot
-from deepkac.pde.solve import SOLVERS
 from deepkac.pde.solvers.base import Job
+from deepkac.pde.solvers.options import SOLVERS
 
 BRISK = dk.Optimizer(learning_rate=2e-2)
 # Each takes a network and a share of the training that the accuracy test needs.

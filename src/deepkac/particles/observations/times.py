@@ -59,6 +59,10 @@ def time_axis(given: np.ndarray, unit: str | None) -> TimeAxis:
     return TimeAxis(distinct[is_new], (is_new.cumsum() - 1)[positions])
 
 
+def no_times(what: str) -> InputError:
+    return InputError(f"There are no times. Pass `time` as {what}, or `dt` as the step between rows.")
+
+
 def compact_date_format(times: np.ndarray) -> str | None:
     """The format in which whole numbers such as 19710201 are all dates, if there is one."""
     for digits, spelling in ((8, "%Y%m%d"), (6, "%Y%m")):

@@ -4,23 +4,19 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from numbers import Real
 from typing import Any, ParamSpec
 
 import torch
 from torch import Tensor
 
-from deepkac.core.checks import positive_number, whole_number
 from deepkac.core.errors import InputError, choose
-from deepkac.pde.problem import MAX_DIM
+from deepkac.pde.arguments import plain_argument
 from deepkac.pde.reference import Benchmark, Field, Recipe
 
 Arguments = ParamSpec("Arguments")
 Start = float | Sequence[float]
 
 EQUATIONS: dict[str, Callable[..., Benchmark]] = {}
-
-_POSITIVE = {"horizon", "volatility", "strike", "exponent"}
 
 
 def entry(build: Callable[Arguments, Benchmark]) -> Callable[Arguments, Benchmark]:
@@ -32,7 +28,7 @@ def entry(build: Callable[Arguments, Benchmark]) -> Callable[Arguments, Benchmar
     def checked(*positional: Any, **given: Any) -> Benchmark:
         for key in given:
             choose(f"{name} parameter", key, defaults)
-        arguments = {key: _plain(key, value) for key, value in (defaults | given).items()}
+        arguments = {key: plain_argument(key, value) for key, value in (defaults | given).items()}
         return build(*positional, **arguments).with_recipe(Recipe(name=name, arguments=arguments))
 
     EQUATIONS[name] = checked
@@ -44,28 +40,8 @@ def rebuild(recipe: Recipe) -> Benchmark:
     return choose("equation", recipe["name"], EQUATIONS)(**recipe["arguments"])
 
 
-def _plain(name: str, value: Any) -> Any:
-    if name == "dtype":
-        return str(value).removeprefix("torch.")
-    if name == "dim":
-        return whole_number(name, value, most=MAX_DIM)
-    if name in _POSITIVE:
-        return positive_number(name, value)
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if name == "x0" and isinstance(value, Sequence) and not isinstance(value, str) and value:
-        return [_finite(name, number) for number in value]
-    return _finite(name, value)
-
-
-def _finite(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number; got {value!r}.")
-    return float(value)
-
-
 def starting_point(x0: Start, dim: int, dtype: str) -> Tensor:
-    precision = choose("dtype", dtype, {"float32": torch.float32, "float64": torch.float64})
-    pattern = torch.tensor(x0, dtype=precision).reshape(-1)
+    pattern = torch.tensor(x0, dtype=getattr(torch, dtype)).reshape(-1)
     if len(pattern) > max(dim, 2):  # the default pattern (1, 0.5) also serves d = 1
         raise InputError(f"x0 has {len(pattern)} numbers but dim is {dim}. Set dim to match.")
     return pattern.repeat(math.ceil(dim / len(pattern)))[:dim]

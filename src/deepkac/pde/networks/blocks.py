@@ -5,9 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import batch_norm
-
-from deepkac.pde.networks.settings import ACTIVATIONS
+from torch.nn import functional
 
 
 class FeedForward(nn.Module):
@@ -28,7 +26,7 @@ class FeedForward(nn.Module):
         residual: bool = False,
     ) -> None:
         super().__init__()
-        self.activation, self.shortcut, self.residual = ACTIVATIONS[activation], shortcut, residual
+        self.activation, self.shortcut, self.residual = getattr(functional, activation), shortcut, residual
         fed = width + inputs * shortcut
         self.hidden = nn.ModuleList(nn.Linear(fed if layer else inputs, width) for layer in range(depth))
         self.head = _zeroed(nn.Linear(fed if depth else inputs, outputs))
@@ -61,7 +59,7 @@ class StackedFeedForward(nn.Module):
         normalised: bool,
     ) -> None:
         super().__init__()
-        sizes, self.activation = [inputs, *[width] * depth, outputs], ACTIVATIONS[activation]
+        sizes, self.activation = [inputs, *[width] * depth, outputs], getattr(functional, activation)
         self.weights = nn.ParameterList(
             torch.empty(count, after, before).uniform_(-1, 1) * (6 / (before + after)) ** 0.5
             for before, after in pairwise(sizes)
@@ -102,7 +100,8 @@ class _StackedNorm(nn.Module):
             _part(values, networks).view(-1) for values in (self.mean, self.variance, self.gain, self.shift)
         )
         channels = state.reshape(1, -1, state.shape[-1])
-        return batch_norm(channels, mean, variance, gain, shift, learning, 0.03, 1e-6).view(state.shape)
+        normalised = functional.batch_norm(channels, mean, variance, gain, shift, learning, 0.03, 1e-6)
+        return normalised.view(state.shape)
 
 
 class Recurrent(nn.Module):

@@ -1,6 +1,5 @@
 """Deep BSDE's ten networks for Z, and the forward recursion for Y that they steer."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,34 +10,10 @@ from deepkac.pde.calculus import dot, gradients
 from deepkac.pde.dates import even_dates
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward, Recurrent, StackedFeedForward
+from deepkac.pde.networks.settings import DESIGNS, Design
 from deepkac.pde.networks.units import Units
 
 _Y0_PACE = 3  # Adam moves a parameter by about its rate a step, and Y₀ has further to go than any weight
-
-
-@dataclass(frozen=True)
-class Design:
-    family: str
-    activation: str = "silu"
-    sees_y: bool = False  # and g(X); dates must then be taken one at a time
-    normalised: bool = False
-    shortcut: bool = False
-    residual: bool = False
-    hybrid: bool = False
-
-
-DESIGNS = {
-    "merged_residual": Design("merged", sees_y=True, residual=True),
-    "merged": Design("merged", sees_y=True),
-    "merged_shortcut": Design("merged", sees_y=True, shortcut=True),
-    "per_step": Design("per_step", "relu", normalised=True),
-    "per_step_elu": Design("per_step", "elu"),
-    "per_step_residual": Design("per_step", sees_y=True, residual=True),
-    "lstm": Design("lstm"),
-    "lstm_augmented": Design("lstm", sees_y=True),
-    "lstm_hybrid": Design("lstm", sees_y=True, hybrid=True),
-    "lstm_residual": Design("lstm", sees_y=True, residual=True),
-}
 
 
 class SteeredPaths(PathAnswer):

@@ -9,10 +9,8 @@ from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.dates import even_dates
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward
+from deepkac.pde.networks.settings import VALUE_ONLY
 from deepkac.pde.networks.units import Units
-
-VARIANTS = ("autodiff", "shared", "separate")
-VALUE_ONLY = "autodiff_value_only"  # "autodiff" without the gradient's term in the loss
 
 
 class ValueAndSlope(nn.Module):

@@ -1,21 +1,40 @@
-"""The choice of a network, as a user makes it."""
+"""The networks on offer, and a user's choice among them."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.nn import functional
-
 from deepkac.core.checks import whole_number
-from deepkac.core.errors import InputError, choose
+from deepkac.core.errors import choose
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": functional.relu,
-    "elu": functional.elu,
-    "silu": functional.silu,
-    "tanh": torch.tanh,
+ACTIVATIONS = ("relu", "elu", "silu", "tanh")  # as torch.nn.functional names them
+VARIANTS = ("autodiff", "shared", "separate")
+VALUE_ONLY = "autodiff_value_only"  # "autodiff" without the gradient's term in the loss
+
+
+@dataclass(frozen=True)
+class Design:
+    """One of Deep BSDE's networks."""
+
+    family: str
+    activation: str = "silu"
+    sees_y: bool = False  # and g(X); dates must then be taken one at a time
+    normalised: bool = False
+    shortcut: bool = False
+    residual: bool = False
+    hybrid: bool = False
+
+
+DESIGNS = {
+    "merged_residual": Design("merged", sees_y=True, residual=True),
+    "merged": Design("merged", sees_y=True),
+    "merged_shortcut": Design("merged", sees_y=True, shortcut=True),
+    "per_step": Design("per_step", "relu", normalised=True),
+    "per_step_elu": Design("per_step", "elu"),
+    "per_step_residual": Design("per_step", sees_y=True, residual=True),
+    "lstm": Design("lstm"),
+    "lstm_augmented": Design("lstm", sees_y=True),
+    "lstm_hybrid": Design("lstm", sees_y=True, hybrid=True),
+    "lstm_residual": Design("lstm", sees_y=True, residual=True),
 }
 
 
@@ -33,18 +52,7 @@ class Network:
             if getattr(self, size) is not None:
                 object.__setattr__(self, size, whole_number(size, getattr(self, size), most=most))
         if self.activation is not None:
-            choose("activation", self.activation, ACTIVATIONS)
-
-    @classmethod
-    def among(cls, names: Collection[str], choice: "Network | str | None", solver: str) -> "Network":
-        """`choice` with its name filled in: one of a solver's `names`, by default the first."""
-        network = choice if isinstance(choice, Network) else cls(name=choice)
-        name = next(iter(names)) if network.name is None else network.name
-        if not isinstance(name, str) or name not in names:
-            raise InputError(
-                f"The {solver} solver has no network {name!r}. Choose one of: {', '.join(names)}."
-            )
-        return replace(network, name=name)
+            choose("activation", self.activation, dict.fromkeys(ACTIVATIONS))
 
     def completed(self, dim: int, *, depth: int, activation: str, width: int | None = None) -> dict[str, Any]:
         """All four settings, with these defaults. The default width is 2d, kept between 32 and 256."""

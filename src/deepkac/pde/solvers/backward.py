@@ -11,13 +11,14 @@ from deepkac.pde.calculus import dot
 from deepkac.pde.dates import substeps_for
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.equation import Equation
-from deepkac.pde.networks.plain import VARIANTS, DatedFunctions
+from deepkac.pde.networks.plain import DatedFunctions
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optimizers import Optimizer
 from deepkac.pde.paths import advance, increments, simulate
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.descent import DescentSolver
-from deepkac.pde.solvers.limits import optional_count, refuse_region, require_room, require_weights
+from deepkac.pde.solvers.limits import refuse_region, require_room, require_weights
+from deepkac.pde.solvers.options import checked_network, checked_options
 
 _STEPS_PER_DATE = {"quick": 160, "default": 500, "thorough": 1500}
 _DATES = {"quick": 20, "default": 30, "thorough": 60}
@@ -44,21 +45,17 @@ class Backward(DescentSolver):
         dates: int | None = None,
     ) -> None:
         super().__init__(_OPTIMIZER.instead(optimizer))
-        self.network = Network.among(VARIANTS, network, "backward")
-        self.given_steps = optional_count("steps_per_date", steps_per_date)
-        self.given_batch, self.given_dates = (
-            optional_count("batch", batch),
-            optional_count("dates", dates, most=10_000),
-        )
+        self.network = checked_network("backward", network)
+        self.given = checked_options("backward", steps_per_date=steps_per_date, batch=batch, dates=dates)
 
     def check(self, equation: Equation) -> None:
         refuse_region(equation, "backward")
 
     def prepare(self, job: Job) -> None:
-        equation, dates = job.equation, self.given_dates or _DATES[job.effort]
-        self.steps_per_date = self.given_steps or _STEPS_PER_DATE[job.effort]
+        equation, dates = job.equation, self.given.get("dates", _DATES[job.effort])
+        self.steps_per_date = self.given.get("steps_per_date", _STEPS_PER_DATE[job.effort])
         self.steps = (dates + _COLD_START - 1) * self.steps_per_date
-        self.batch = self.given_batch or int(256 * batch_factor(equation))
+        self.batch = self.given.get("batch", int(256 * batch_factor(equation)))
         self.substeps = substeps_for(dates, job.pilot.process_steps)
         shape = self.network.completed(equation.dim, depth=2, activation="silu")
         require_room(2 * self.substeps * self.batch * max(equation.dim, shape["width"]), "`batch`")

@@ -6,20 +6,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
-from deepkac.pde.contract import as_numbers
 from deepkac.pde.dates import paths_on, substeps_for
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.equation import Equation
 from deepkac.pde.loading import Loading
-from deepkac.pde.networks.controls import DESIGNS, SteeredPaths
-from deepkac.pde.networks.settings import Network
+from deepkac.pde.networks.controls import SteeredPaths
+from deepkac.pde.networks.settings import DESIGNS, Network
 from deepkac.pde.optimizers import Optimizer
 from deepkac.pde.processes import Process
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.descent import DescentSolver
-from deepkac.pde.solvers.limits import optional_count, refuse_region, require_room, require_weights
+from deepkac.pde.solvers.limits import refuse_region, require_room, require_weights
+from deepkac.pde.solvers.options import checked_network, checked_options
 
 _STEPS = {"quick": 600, "default": 3000, "thorough": 15_000}
 _DATES = {"quick": 20, "default": 30, "thorough": 60}
@@ -47,17 +46,11 @@ class DeepBSDE(DescentSolver):
         original: bool = False,
     ) -> None:
         super().__init__(_OPTIMIZER.instead(optimizer))
-        self.network, self.original = Network.among(DESIGNS, network, "deep_bsde"), original
-        self.given_steps, self.given_batch = (
-            optional_count("steps", steps),
-            optional_count("batch", batch, least=2),
+        self.network = checked_network("deep_bsde", network)
+        self.given = checked_options(
+            "deep_bsde", steps=steps, batch=batch, dates=dates, initial_value=initial_value, original=original
         )
-        self.given_dates = optional_count("dates", dates, least=2, most=10_000)
-        self.initial_value = None if initial_value is None else as_numbers("initial_value", initial_value)
-        if self.initial_value is not None and self.initial_value.shape != (2,):
-            raise InputError(f"initial_value must be a range, [low, high]; got {initial_value!r}.")
-        if not isinstance(original, bool):
-            raise InputError(f"original must be true or false; got {original!r}.")
+        self.original = original
 
     def check(self, equation: Equation) -> None:
         refuse_region(equation, "deep_bsde")
@@ -66,9 +59,9 @@ class DeepBSDE(DescentSolver):
         equation, design = job.equation, DESIGNS[str(self.network.name)]
         # A network that sees only one date of each path needs more paths.
         more_steps, more_paths = (3, 2) if design.family == "per_step" else (1, 1)
-        self.steps = self.given_steps or more_steps * _STEPS[job.effort]
-        self.batch = self.given_batch or more_paths * int(128 * batch_factor(equation))
-        dates = self.given_dates or _DATES[job.effort]
+        self.steps = self.given.get("steps", more_steps * _STEPS[job.effort])
+        self.batch = self.given.get("batch", more_paths * int(128 * batch_factor(equation)))
+        dates = self.given.get("dates", _DATES[job.effort])
         self.substeps = 1 if self.original else substeps_for(dates, job.pilot.process_steps)
         width = equation.dim + 10 if self.original else None
         shape = self.network.completed(equation.dim, depth=2, activation=design.activation, width=width)
@@ -83,8 +76,9 @@ class DeepBSDE(DescentSolver):
         else:
             self.learner.units.fit(job.pilot)
         start = job.pilot.g[-1].mean()
-        if self.initial_value is not None:
-            start = torch.lerp(self.initial_value[0], self.initial_value[1], torch.rand(())).to(start)
+        if "initial_value" in self.given:
+            low, high = torch.tensor(self.given["initial_value"])
+            start = torch.lerp(low, high, torch.rand(())).to(start)
         self.learner.start_at(start)
 
     def advance(self, step: int, noise: Noise) -> dict[str, Tensor]:

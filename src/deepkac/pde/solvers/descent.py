@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from deepkac.core.ranks import average_gradients
-from deepkac.pde.optimizers import Optimizer, Schedule
+from deepkac.pde.optimizers import Optimizer
+from deepkac.pde.schedule import Schedule
 from deepkac.pde.solvers.base import DeepSolver
 
 
@@ -20,7 +21,7 @@ class DescentSolver(DeepSolver):
         self.schedule = Schedule(optimizer)
 
     def configure_optimizers(self) -> Any:
-        self.descent = self.schedule.settings.build(self.learner.parameters())
+        self.descent = self.schedule.optimizer(self.learner.parameters())
         return self.descent
 
     def descend(

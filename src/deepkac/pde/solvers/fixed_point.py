@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
-from deepkac.core.checks import whole_number
-from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.networks.function import StructuredFunction
@@ -19,6 +17,7 @@ from deepkac.pde.residual import choose_probes
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
 from deepkac.pde.solvers.labels import Labels, labels_along_paths
+from deepkac.pde.solvers.options import checked_network, checked_options
 
 
 class _Budget(NamedTuple):
@@ -59,17 +58,10 @@ class FixedPoint(LabelFitting):
         optimizer: Optimizer | str | None = None,
     ) -> None:
         super().__init__(Optimizer(name="soap").instead(optimizer))
-        self.network = Network.among(["structured"], network, "fixed_point")
-        if self.network.activation not in (None, "silu"):
-            raise InputError(
-                "The structured network is differentiated twice, so its activation must be silu."
-            )
-        given = {"steps": steps, "paths": paths, "nodes": nodes, "fits": fits, "batch": batch}
-        self.given = {
-            name: whole_number(name, count, least=2 if name == "nodes" else 1, most=10**7)
-            for name, count in given.items()
-            if count is not None
-        }
+        self.network = checked_network("fixed_point", network)
+        self.given = checked_options(
+            "fixed_point", steps=steps, paths=paths, nodes=nodes, fits=fits, batch=batch
+        )
 
     def prepare(self, job: Job) -> None:
         self.pilot, budget = job.pilot, _BUDGETS[job.effort]

@@ -2,15 +2,10 @@
 
 from typing import Any
 
-from deepkac.core.checks import whole_number
 from deepkac.core.errors import InputError
 from deepkac.pde.equation import Equation
 
 _MOST_NUMBERS = 2**28  # in one array of weights or paths; training holds several
-
-
-def optional_count(name: str, value: Any, *, least: int = 1, most: float = 1e8) -> int | None:
-    return None if value is None else whole_number(name, value, least=least, most=most)
 
 
 def require_room(numbers: int, settings: str) -> None:

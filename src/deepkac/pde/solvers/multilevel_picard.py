@@ -17,10 +17,15 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optimizers import Optimizer
 from deepkac.pde.solvers.base import Job, Solver
-from deepkac.pde.solvers.limits import optional_count, refuse_region
+from deepkac.pde.solvers.limits import refuse_region
 from deepkac.pde.solvers.malliavin import inner_mean, leap
+from deepkac.pde.solvers.options import checked_network, checked_options
 
-_SIZES = {"quick": (4, 4, 256), "default": (5, 5, 64), "thorough": (6, 5, 64)}  # levels, samples, replicates
+_SIZES = {
+    "quick": {"levels": 4, "samples": 4, "replicates": 256},
+    "default": {"levels": 5, "samples": 5, "replicates": 64},
+    "thorough": {"levels": 6, "samples": 5, "replicates": 64},
+}
 _MOST_WORK = 1e12  # in normal draws, which is hours
 
 
@@ -63,14 +68,9 @@ class MultilevelPicard(Solver):
         network: Network | str | None = None,
         optimizer: Optimizer | str | None = None,
     ) -> None:
-        if network not in (None, Network()) or optimizer not in (None, Optimizer()):
-            raise InputError(
-                "The multilevel_picard solver trains nothing. Leave out `network` and `optimizer`."
-            )
-        self.sizes = (
-            optional_count("levels", levels, least=3, most=20),
-            optional_count("samples", samples, least=2),
-            optional_count("replicates", replicates, least=8, most=1e6),
+        checked_network("multilevel_picard", network, optimizer)
+        self.given = checked_options(
+            "multilevel_picard", levels=levels, samples=samples, replicates=replicates
         )
 
     def check(self, equation: Equation) -> None:
@@ -79,7 +79,7 @@ class MultilevelPicard(Solver):
     @torch.no_grad()
     def run(self, job: Job) -> SampledValue:
         equation = job.equation
-        levels, samples, replicates = (a or b for a, b in zip(self.sizes, _SIZES[job.effort], strict=True))
+        levels, samples, replicates = (_SIZES[job.effort] | self.given).values()
         steps = 1 if equation.process.exact else 2 * job.pilot.process_steps
         if replicates * _draws(levels, samples) * steps * max(equation.dim, 16) > _MOST_WORK:
             raise InputError(f"{levels} levels of {samples} samples would take many hours. Lower either.")

@@ -3,19 +3,19 @@
 import torch
 from torch import Tensor
 
-from deepkac.core.checks import positive_number
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import Answer
 from deepkac.pde.effort import batch_factor
-from deepkac.pde.networks.plain import VALUE_ONLY, VARIANTS, PlainFunction
+from deepkac.pde.networks.plain import PlainFunction
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optimizers import Optimizer
 from deepkac.pde.paths import advance
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
 from deepkac.pde.solvers.labels import Labels
-from deepkac.pde.solvers.limits import optional_count, require_room, require_weights
+from deepkac.pde.solvers.limits import require_room, require_weights
+from deepkac.pde.solvers.options import checked_network, checked_options
 from deepkac.pde.solvers.random_time_labels import GammaTime, operator_at_random_times
 
 _ROUNDS = {"quick": 200, "default": 800, "thorough": 4000}
@@ -43,30 +43,18 @@ class RandomTimeFixedPoint(LabelFitting):
         rate: float = 0.5,
     ) -> None:
         super().__init__(_OPTIMIZER.instead(optimizer))
-        self.network = Network.among((*VARIANTS, VALUE_ONLY), network, "fixed_point_random_time")
-        self.given_rounds, self.given_points = (
-            optional_count("rounds", rounds),
-            optional_count("points", points),
-        )
-        self.given_inner = optional_count("n_inner", n_inner, most=1e7)
-        self.given_final = optional_count("final_samples", final_samples, most=1e7)
-        self.shape, self.rate = positive_number("shape", shape), positive_number("rate", rate)
-        if not (0.1 <= self.shape <= 1 and self.rate <= 5):
-            raise InputError(
-                f"Keep shape from 0.1 to 1 and rate at most 5; got {shape} and {rate}. "
-                "Beyond them some times are drawn so rarely that the labels are mostly noise."
-            )
+        self.network = checked_network("fixed_point_random_time", network)
+        sizes = {"rounds": rounds, "points": points, "n_inner": n_inner, "final_samples": final_samples}
+        self.given = checked_options("fixed_point_random_time", **sizes, shape=shape, rate=rate)
 
     def prepare(self, job: Job) -> None:
         equation = job.equation
         _require_full_noise(job)
-        self.steps, self.fits = self.given_rounds or _ROUNDS[job.effort], 8
-        self.points = self.given_points or int(512 * batch_factor(equation))
-        self.batch, self.n_inner = max(1, self.points // 2), self.given_inner or 16
-        self.law, self.process_steps = (
-            GammaTime(self.shape, self.rate / equation.horizon),
-            job.pilot.process_steps,
-        )
+        self.steps, self.fits = self.given.get("rounds", _ROUNDS[job.effort]), 8
+        self.points = self.given.get("points", int(512 * batch_factor(equation)))
+        self.batch, self.n_inner = max(1, self.points // 2), self.given.get("n_inner", 16)
+        self.law = GammaTime(self.given["shape"], self.given["rate"] / equation.horizon)
+        self.process_steps = job.pilot.process_steps
         shape = self.network.completed(equation.dim, depth=3, activation="silu")
         require_room(self.points * max(equation.dim, shape["width"]), "`points`")
         require_weights(shape, equation.dim)
@@ -81,7 +69,8 @@ class RandomTimeFixedPoint(LabelFitting):
 
     def run(self, job: Job) -> Answer:
         answer, x0 = super().run(job), job.equation.x0[None]
-        samples, noise = self.given_final or _FINAL_SAMPLES[job.effort], job.equation.noise(job.seed, "final")
+        samples = self.given.get("final_samples", _FINAL_SAMPLES[job.effort])
+        noise = job.equation.noise(job.seed, "final")
         self.learner.final_value.copy_(self._operator(x0.new_zeros(1), x0, samples, noise)[0][0])
         return answer
 
