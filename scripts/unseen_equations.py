@@ -1,4 +1,4 @@
-"""Ten equations with exact solutions, unlike the catalogue's, that test the solver's defaults.
+"""Eleven equations with exact solutions, unlike the catalogue's, that test the solver's defaults.
 
 `TUNING` may be used to choose defaults. `HELD_OUT` may not: it is only ever reported. Each maps a name to a
 `Benchmark`. Throughout, τ = T − t.
@@ -175,8 +175,30 @@ def heston_utility(assets=3, horizon=1.0, aversion=4.0, discount=0.03):
     )
 
 
+def gompertz_growth(dim=2, horizon=4.0, growth=0.4, volatility=0.6, capacity=1e-3):
+    """A colony that spreads and saturates: f = −growth·y·log(y/capacity)."""
+    steady = 2 * volatility**2 / growth
+    start = 2 + steady
+
+    def u(t, x):
+        faded = (-growth * (horizon - t)).exp()
+        width = start / faded - steady
+        height = -faded * (2 + volatility**2 * dim / (growth * start) * (width / 2).log())
+        return capacity * (height - x.square().sum(-1) / width).exp()
+
+    return dk.Benchmark(
+        process=dk.Brownian(0.0, volatility),
+        driver=lambda t, x, y, z: -growth * y * (y / capacity).clamp(min=1e-12).log(),
+        terminal=lambda x: capacity * (-2 - x.square().sum(-1) / 2).exp(),
+        x0=torch.linspace(1, -0.5, dim),
+        horizon=horizon,
+        reference=dk.Reference(u=u),
+    )
+
+
 TUNING = {
-    make.__name__: make() for make in (funded_basket, regulator, fisher_wave, bang_bang, heston_utility)
+    make.__name__: make()
+    for make in (funded_basket, regulator, fisher_wave, bang_bang, heston_utility, gompertz_growth)
 }
 
 # Whoever chooses the solver's defaults stops reading here.
@@ -257,22 +279,25 @@ def burgers_shock(dim=150, horizon=0.02, volatility=0.5, speed=4.0):
     )
 
 
-def gompertz_growth(dim=2, horizon=4.0, growth=0.4, volatility=0.6, capacity=1e-3):
-    """A colony that spreads and saturates: f = −growth·y·log(y/capacity)."""
-    steady = 2 * volatility**2 / growth
-    start = 2 + steady
+def recursive_utility(dim=25, horizon=10.0, aversion=8.0, impatience=0.1):
+    """Epstein–Zin utility, with unit elasticity, of consuming a geometric index. It is negative."""
+    drift, volatility, power = ramp(0.01, 0.05, dim), ramp(0.1, 0.3, dim), 1 - aversion
+    correlation = banded_correlation(dim, 0.5)
+    variance = float(volatility @ correlation @ volatility) / dim**2
+    growth = power * float((drift - volatility**2 / 2).mean()) + power**2 * variance / 2
 
     def u(t, x):
-        faded = (-growth * (horizon - t)).exp()
-        width = start / faded - steady
-        height = -faded * (2 + volatility**2 * dim / (growth * start) * (width / 2).log())
-        return capacity * (height - x.square().sum(-1) / width).exp()
+        gain = -growth / impatience * (-impatience * (horizon - t)).expm1()
+        return (power * x.log().mean(-1) + gain).exp() / power
+
+    def driver(t, x, y, z):
+        return impatience * y * (power * x.log().mean(-1) - (power * y).clamp(min=1e-30).log())
 
     return dk.Benchmark(
-        process=dk.Brownian(0.0, volatility),
-        driver=lambda t, x, y, z: -growth * y * (y / capacity).clamp(min=1e-12).log(),
-        terminal=lambda x: capacity * (-2 - x.square().sum(-1) / 2).exp(),
-        x0=torch.linspace(1, -0.5, dim),
+        process=dk.GeometricBrownian(drift, volatility, correlation=correlation),
+        driver=driver,
+        terminal=lambda x: (power * x.log().mean(-1)).exp() / power,
+        x0=torch.linspace(0.8, 1.3, dim),
         horizon=horizon,
         reference=dk.Reference(u=u),
     )
@@ -314,5 +339,5 @@ def seasonal_friction(dim=12, sources=16, horizon=1.0):
 
 HELD_OUT = {
     make.__name__: make()
-    for make in (risky_exchange, ambiguous_asian, burgers_shock, gompertz_growth, seasonal_friction)
+    for make in (risky_exchange, ambiguous_asian, burgers_shock, recursive_utility, seasonal_friction)
 }

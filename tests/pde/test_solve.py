@@ -113,6 +113,20 @@ CASES = {
         3e-3,
     ),
     "a coordinate that is a clock": (heat(process=dk.Brownian([0.0, 2.0], [1.0, 0.0])), 5.0, 5e-3),
+    "a payoff with a heavy tail": (
+        heat(x0=torch.zeros(10), terminal=lambda x: x.sum(-1).exp()),
+        math.exp(5),
+        2e-3,
+    ),
+    "a potential that kills nearly all paths": (
+        heat(
+            x0=torch.zeros(20),
+            terminal=lambda x: 0 * x[:, 0] - 1,
+            driver=lambda t, x, y, z: -0.5 * x.square().sum(-1) * y,
+        ),
+        -(math.cosh(1) ** -10),
+        2e-3,
+    ),
     "rates that reach zero": (
         heat(process=dk.CIR(1.0, 0.04, 0.5), terminal=lambda x: x.sum(-1), x0=torch.full((2,), 0.04)),
         0.08,
@@ -125,6 +139,26 @@ CASES = {
 def test_the_interval_is_true_and_narrow(case):
     pde, truth, width = CASES[case]
     assert_true(quick(pde).value, truth, width=width)
+
+
+def test_a_solution_found_in_logs_is_used_and_saved_like_any_other(tmp_path):
+    pde = heat(terminal=lambda x: -(2 * x[:, 0]).exp(), driver=lambda t, x, y, z: -y * y.abs().log())
+    solution, x = quick(pde), torch.tensor([[-1.0, 0.0], [1.0, 0.5]])
+    assert solution.diagnostics["in_logs"]
+    fade = math.exp(-0.5)
+    truth = -(2 * fade * x[:, 0] + 2 * fade * (1 - fade)).exp()
+    assert solution.u(0.5, x) == pytest.approx(truth, rel=2e-2)
+    assert solution.z(0.5, x)[:, 0] == pytest.approx(2 * fade * truth, rel=5e-2)
+    assert abs(solution.driverless_value.mean + math.exp(2)) < 6 * solution.driverless_value.stderr
+    solution.save(tmp_path / "solution.pt")
+    loaded = dk.load(tmp_path / "solution.pt", pde)
+    assert torch.equal(loaded.z(0.5, x), solution.z(0.5, x))
+    assert_true(loaded.estimate(0.5, x[1]), truth[1].item(), width=1e-2)
+
+
+def test_a_positive_payoff_whose_solution_turns_negative():
+    pde = heat(terminal=lambda x: (1.5 * x[:, 0]).exp(), driver=lambda t, x, y, z: 0 * y - 10)
+    assert_true(quick(pde).value, math.exp(1.125) - 10, width=2e-2)
 
 
 def test_a_strong_control_problem():

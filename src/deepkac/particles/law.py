@@ -3,17 +3,16 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from types import FunctionType
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
+from deepkac.particles.interpolation import Interpolator
+from deepkac.particles.pairwise import Kernel, sum_tiles
 from deepkac.particles.parameters import NO_PARAMETERS, Memo, Parameters
-
-Kernel = Callable[[Tensor, Tensor], Tensor]
 
 
 class Law:
@@ -22,7 +21,15 @@ class Law:
     With gaps in the data the law is that of the units present, whose `weights` (..., N, 1) sum to one.
     """
 
-    def __init__(self, x: Tensor, weights: Tensor | None = None, *, remember: bool = False) -> None:
+    def __init__(
+        self,
+        x: Tensor,
+        weights: Tensor | None = None,
+        *,
+        remember: bool = False,
+        interpolator: Interpolator | None = None,
+    ) -> None:
+        self._interpolator = interpolator or Interpolator()
         self._x, self._viewpoint, self._weights = x, x, weights
         self._memos: dict[Any, Memo] | None = defaultdict(Memo) if remember else None
 
@@ -61,9 +68,9 @@ class Law:
         fuses the kernel and the sum with torch.compile, which needs a compiler and takes up to a minute.
         """
         if of is not None:
-            return self._sum_tiles(kernel, of, of, compiled)
+            return self._pair_mean(kernel, of, of, compiled)
         return self._recall(
-            "pairwise", kernel, lambda: self._sum_tiles(kernel, self._viewpoint, self._x, compiled)
+            "pairwise", kernel, lambda: self._pair_mean(kernel, self._viewpoint, self._x, compiled)
         )
 
     def last(self) -> "Law":
@@ -75,19 +82,9 @@ class Law:
         law._viewpoint, law._memos = x, None
         return law
 
-    def _sum_tiles(self, kernel: Kernel, x: Tensor, others: Tensor, compiled: bool) -> Tensor:
-        is_cached = x.device.type == "cpu" and not compiled
-        budget = 2**19 * min(torch.get_num_threads(), 8) if is_cached else 2**27  # bytes in a tile
-        size = max(1, budget // x.nbytes)
-        tiles = _by_coordinate(_as_others(others)).split(size)
-        weights = [None] * len(tiles) if self._weights is None else _as_others(self._weights).split(size)
-        x, add_up = _by_coordinate(x), _compiled_sum() if compiled else _sum
-        if compiled:
-            _sum(kernel, x, tiles[0][:1], None)  # checks shapes, and notes the parameters that it reads
-        total = add_up(kernel, x, tiles[0], weights[0])
-        for tile, weight in zip(tiles[1:], weights[1:], strict=True):
-            total += add_up(kernel, x, tile, weight)
-        return (total / others.shape[-2] if self._weights is None else total).movedim(0, -1)
+    def _pair_mean(self, kernel: Kernel, x: Tensor, others: Tensor, compiled: bool) -> Tensor:
+        mean = self._interpolator.mean(kernel, x, self._weights) if x is others else None
+        return sum_tiles(kernel, x, others, self._weights, compiled) if mean is None else mean
 
     def _recall(self, kind: str, function: Callable[..., Tensor], compute: Callable[[], Tensor]) -> Tensor:
         """Reuse a result during a fit, if the function can reach the parameters through `p` alone."""
@@ -100,28 +97,3 @@ class Law:
         if not isinstance(p, Parameters):
             return compute()
         return self._memos[kind, function.__code__].get(p, compute)
-
-
-def _as_others(values: Tensor) -> Tensor:
-    return values.movedim(-2, 0).unsqueeze(-2)
-
-
-def _by_coordinate(values: Tensor) -> Tensor:
-    """The same values with each coordinate stored apart, so that torch vectorises over particles."""
-    return values.movedim(-1, 0).contiguous().movedim(0, -1)
-
-
-def _sum(kernel: Kernel, x: Tensor, tile: Tensor, weights: Tensor | None) -> Tensor:
-    values = kernel(x, tile)
-    if values.ndim != tile.ndim or values.shape[0] != tile.shape[0]:
-        raise InputError(
-            f"A pairwise kernel given x {tuple(x.shape)} and y {tuple(tile.shape)} must return "
-            f"{(len(tile), *x.shape[:-1], 'k')}; got {tuple(values.shape)}. Keep the last axis, as in "
-            "sum(-1, keepdim=True)."
-        )
-    return (values if weights is None else values * weights).movedim(-1, 0).sum(1, dtype=x.dtype)
-
-
-@cache
-def _compiled_sum() -> Callable[..., Tensor]:
-    return torch.compile(_sum)

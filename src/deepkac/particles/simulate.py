@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from deepkac.core.checks import positive_number, whole_number
 from deepkac.core.errors import InputError, choose
 from deepkac.core.noise import Noise
+from deepkac.particles.interpolation import Interpolator
 from deepkac.particles.law import Law
 from deepkac.particles.memory import Follower
 from deepkac.particles.model import MeanFieldSDE
@@ -69,7 +71,8 @@ def simulate(
     clock, watch = times.to(x), Watch(model, h, tamed)
     followers: dict[str, Follower] = {}
     records: dict[str, list[Tensor]] = {name: [] for name in record or {}}
-    s = _state(model, clock[0], x, followers, h, p)
+    law = partial(Law, interpolator=Interpolator())
+    s = _remembering(model, State(clock[0], x, law(x)), followers, h, p)
     sources = model.diffusion_at(s, p).shape[-1] if model.dense else x.shape[-1]
     is_long = noise is None and x.device.type == "cpu" and steps >= 8 and steps * x.numel() > 2 * _SLAB
 
@@ -86,7 +89,8 @@ def simulate(
     ) as threads:
         normals = _normals(noise, (steps, *shape, sources), Noise(seed, "steps", device=device), threads)
         for step, z in enumerate(normals, 1):
-            s = _state(model, clock[step], _step(model, s, p, h, tamed, z.to(x)), followers, h, p)
+            x = _step(model, s, p, h, tamed, z.to(x))
+            s = _remembering(model, State(clock[step], x, law(x)), followers, h, p)
             look(step, s)
     if batch:
         model.check_leading_axes(s, p)
@@ -111,12 +115,12 @@ def _step(model: MeanFieldSDE, s: State, p: Parameters, h: float, tamed: bool, z
     return x.add_(tame(drift, h, x.shape[-1]) if tamed else drift, alpha=h)
 
 
-def _state(
-    model: MeanFieldSDE, t: Tensor, x: Tensor, followers: dict[str, Follower], h: float, p: Parameters
+def _remembering(
+    model: MeanFieldSDE, s: State, followers: dict[str, Follower], h: float, p: Parameters
 ) -> State:
-    """The state at the next time, which moves each memory's follower on by a step."""
+    """The state at the next time with its memories, each of whose followers moves on by a step."""
     values: dict[str, Tensor] = {}
-    s = State(t, x, Law(x), Memories(values, values.__getitem__))
+    s.memory = Memories(values, values.__getitem__)
     for name, memory in model.memory.items():
         observed = memory.observe(s, p)
         if name in followers:

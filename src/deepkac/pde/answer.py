@@ -57,6 +57,10 @@ class FunctionAnswer(Answer):
         """u (B,) and ∇u (B, d), detached."""
         raise NotImplementedError
 
+    def value(self, t: Tensor, x: Tensor) -> Tensor:
+        """u alone, which may be cheaper."""
+        return self.evaluate(t, x)[0]
+
     def raw_value(self) -> float:
         x0 = self.equation.x0[None]
         with torch.no_grad():

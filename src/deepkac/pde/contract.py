@@ -19,7 +19,7 @@ def as_numbers(name: str, value: Any, dtype: torch.dtype | None = None) -> Tenso
         ) from error
     if not tensor.is_floating_point():
         tensor = tensor.to(torch.get_default_dtype())
-    if not tensor.isfinite().all():
+    if tensor.numel() and not torch.stack(tensor.aminmax()).isfinite().all():  # one pass, and no copy
         raise InputError(f"{name} holds NaN or infinity. Give finite numbers.")
     return tensor
 

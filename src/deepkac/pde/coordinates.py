@@ -38,7 +38,7 @@ class Coordinates(nn.Module):
         self.spread = torch.where(is_fixed, size + (size == 0), spread)
 
     def forward(self, t: Tensor, x: Tensor) -> Tensor:
-        return torch.addr(self.chart(x) - self.first, t, self.travel, alpha=-1 / self.horizon) / self.spread
+        return (self.chart(x) - self.first).addr_(t, self.travel, alpha=-1 / self.horizon).div_(self.spread)
 
     def stretch(self, x: Tensor) -> Tensor:
         """∂x/∂ξ, which broadcasts against x."""

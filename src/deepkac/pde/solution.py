@@ -18,10 +18,11 @@ from deepkac.pde.contract import as_numbers
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.footprint import Footprint
+from deepkac.pde.logarithm import as_solved
 from deepkac.pde.pilot import Traits, traits_from
 from deepkac.pde.problem import PDE
 
-_CHUNK_NUMBERS = 2**18
+_CHUNK_NUMBERS = 2**19
 
 
 class ExtrapolationWarning(UserWarning):
@@ -60,20 +61,18 @@ class Solution:
         return self.answer.gives
 
     def u(self, t: Any, x: Any) -> Tensor:
-        return self._evaluated(t, x, lambda t, x, u, gradient: u)
+        return self._evaluated(t, x, self._u)
 
     def grad(self, t: Any, x: Any) -> Tensor:
-        return self._evaluated(t, x, lambda t, x, u, gradient: gradient)
+        return self._evaluated(t, x, self._gradient)
 
     def z(self, t: Any, x: Any) -> Tensor:
         """σᵀ∇u."""
-        return self._evaluated(t, x, lambda t, x, u, gradient: self.answer.equation.z(t, x, gradient))
+        return self._evaluated(t, x, lambda t, x: self.answer.equation.z(t, x, self._gradient(t, x)))
 
     def covers(self, t: Any, x: Any) -> Tensor:
         """Whether each point lies among the paths that the solver was trained on."""
-        times, points, is_one = _batch(self.answer.equation, t, x)
-        covered = self.footprint.covers(times, points)
-        return covered[0] if is_one else covered
+        return _in_chunks(self.footprint.covers, *_batch(self.answer.equation, t, x))
 
     @torch.inference_mode(False)
     def estimate(self, t: Any, x: Any, *, effort: str = "quick", seed: int = 0) -> Estimate:
@@ -85,7 +84,7 @@ class Solution:
         if times[0] >= equation.horizon:
             return Estimate.around(float(equation.g(places)), 0.0)
         start, place = float(times), places[0].clone()
-        traits = traits_from(equation, self.traits.process_steps, start, place, seed)
+        traits = traits_from(as_solved(function).equation, self.traits.process_steps, start, place, seed)
         try:
             return error_bar(function, traits, start, place, effort=effort, seed=seed).value
         except NumericalError as error:
@@ -110,26 +109,37 @@ class Solution:
             )
         return self.answer
 
+    def _u(self, t: Tensor, x: Tensor) -> Tensor:
+        u = self._function().value(t, x)
+        if (at_end := t >= self.answer.equation.horizon).any():
+            u[at_end] = self.answer.equation.g(x[at_end]).detach()
+        return u
+
+    def _gradient(self, t: Tensor, x: Tensor) -> Tensor:
+        gradient = self._function().evaluate(t, x)[1]
+        if (at_end := t >= self.answer.equation.horizon).any():
+            gradient[at_end] = value_and_gradient(self.answer.equation.g, x[at_end])[1]
+        return gradient
+
     @torch.inference_mode(False)
-    def _evaluated(self, t: Any, x: Any, pick: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]) -> Tensor:
-        function, equation = self._function(), self.answer.equation
+    def _evaluated(self, t: Any, x: Any, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        equation, strays = self._function().equation, []
         times, points, is_one = _batch(equation, t, x)
-        rows, parts, strays = min(8192, max(1, _CHUNK_NUMBERS // equation.dim)), [], times.new_zeros(())
-        for t_part, x_part in zip(times.split(rows), points.split(rows), strict=True):
-            u, gradient = function.evaluate(t_part.clone(), x_part.clone())
-            if (at_end := t_part >= equation.horizon).any():
-                u[at_end], gradient[at_end] = value_and_gradient(equation.g, x_part[at_end])
-            parts.append(pick(t_part, x_part, u, gradient).detach())
-            strays += (~(self.footprint.covers(t_part, x_part) | at_end)).sum()
-        if strays:
+
+        def watched(t: Tensor, x: Tensor) -> Tensor:
+            strays.append((~self.footprint.covers(t, x) & (t < equation.horizon)).sum())
+            # Autograd refuses what was made in inference mode.
+            return function(t.clone(), x.clone() if x.is_inference() else x).detach()
+
+        result = _in_chunks(watched, times, points, is_one)
+        if count := int(sum(strays)):
             warnings.warn(
-                f"{int(strays)} of {len(times)} points lie far from where the solver was trained, and their "
+                f"{count} of {len(times)} points lie far from where the solver was trained, and their "
                 "values may be far off. Solve with a `region` that holds them, or use `estimate`.",
                 ExtrapolationWarning,
                 stacklevel=4,
             )
-        result = torch.cat(parts)
-        return result[0] if is_one else result
+        return result
 
 
 @torch.inference_mode(False)
@@ -138,6 +148,16 @@ def load(
 ) -> Solution:
     """A saved solution. A file holds no code, so give its `pde` again, unless that is from the catalogue."""
     return Solution(**storage.read(path, pde, device))
+
+
+def _in_chunks(function: Callable[[Tensor, Tensor], Tensor], t: Tensor, x: Tensor, is_one: bool) -> Tensor:
+    rows = min(8192, max(1, _CHUNK_NUMBERS // x.shape[1]))
+    first = function(t[:rows], x[:rows])
+    result = first.new_empty(len(t), *first.shape[1:])
+    result[:rows] = first
+    for start in range(rows, len(t), rows):
+        result[start : start + rows] = function(t[start : start + rows], x[start : start + rows])
+    return result[0] if is_one else result
 
 
 def _batch(equation: Equation, t: Any, x: Any) -> tuple[Tensor, Tensor, bool]:
@@ -153,8 +173,8 @@ def _batch(equation: Equation, t: Any, x: Any) -> tuple[Tensor, Tensor, bool]:
         )
     if ((times < 0) | (times > equation.horizon * (1 + 1e-6))).any():
         raise InputError(f"t must lie between 0 and the horizon, {equation.horizon:g}.")
-    process = equation.process
-    if not process.chart(points).isfinite().all() or ((points < 0) & (process.confine(points) > 0)).any():
+    process, least = equation.process, points.amin() if points.numel() else points.new_ones(())
+    if not process.chart(least).isfinite() or least < 0 < process.confine(least):
         raise InputError("x must be positive, because the process is.")
     count, is_one = counts.pop() if counts else 1, times.ndim == 0 and points.ndim == 1
     return times.clamp(max=equation.horizon).expand(count), points.expand(count, equation.dim), is_one

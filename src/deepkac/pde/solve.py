@@ -1,6 +1,5 @@
 """`solve`: the pilot, a solver, and the error bar."""
 
-import copy
 from contextlib import suppress
 from dataclasses import replace
 from pkgutil import resolve_name
@@ -9,14 +8,10 @@ import torch
 
 from deepkac.core.checks import whole_number
 from deepkac.core.errors import NumericalError, choose
-from deepkac.core.estimate import Estimate
 from deepkac.core.training import Runtime
-from deepkac.pde.answer import FunctionAnswer, PathAnswer
+from deepkac.pde.attempts import attempt, best_attempt
 from deepkac.pde.effort import EFFORTS, check_effort
 from deepkac.pde.equation import Equation
-from deepkac.pde.error_bar.budget import error_bar
-from deepkac.pde.error_bar.driverless import Driverless
-from deepkac.pde.footprint import Footprint
 from deepkac.pde.pilot import check_functions, run_pilot
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution import Solution, ToleranceError
@@ -53,14 +48,14 @@ def solve(
         method.check(equation)
         seed = whole_number("seed", seed, least=0)
         job = Job(equation, run_pilot(equation, seed), effort, seed, runtime)
-        solution = _solved(method, job, tolerance)
+        solution, job = best_attempt(method, job, tolerance)
         while tolerance is not None and solution.value.half_width > tolerance:
             higher = list(EFFORTS)[list(EFFORTS).index(job.effort) + 1 :]
             if solution.value.half_width > tolerance * _GAIN_OF_AN_EFFORT ** len(higher):
                 break
             job = replace(job, effort=higher[0])
             with suppress(NumericalError):  # what a lower effort reached still stands
-                solution = min(solution, _solved(method, job, tolerance), key=lambda s: s.value.half_width)
+                solution = min(solution, attempt(method, job, tolerance), key=lambda s: s.value.half_width)
     solution = replace(solution, seconds=runtime.clock.now() - started, recipe=getattr(pde, "recipe", None))
     if tolerance is not None and solution.value.half_width > tolerance:
         raise ToleranceError(
@@ -86,41 +81,3 @@ def _method(solver: str | Solver, effort: str, tolerance: float | None) -> Solve
         return solver
     listing = choose("solver", solver, SOLVERS)
     return resolve_name(f"deepkac.pde.solvers.{listing.module}:{listing.class_name}")()
-
-
-def _solved(method: Solver, job: Job, tolerance: float | None) -> Solution:
-    try:
-        return _attempt(copy.deepcopy(method), job, tolerance)
-    except NumericalError:
-        if not method.can_be_cautious:
-            raise
-    return _attempt(copy.deepcopy(method), replace(job, cautious=True), tolerance)
-
-
-def _attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
-    equation, pilot, clock = job.equation, job.pilot, job.runtime.clock
-    started = clock.now()
-    answer = method.run(job).eval()
-    diagnostics = {"training_seconds": clock.now() - started, "attempts": 1.0 + job.cautious}
-    if isinstance(answer, FunctionAnswer | PathAnswer):
-        bar = error_bar(
-            answer, pilot, 0.0, equation.x0, effort=job.effort, seed=job.seed, tolerance=tolerance
-        )
-        value, driverless = bar.value, bar.driverless
-        diagnostics |= {
-            name: float(part) for name, part in vars(bar).items() if not isinstance(part, Estimate)
-        }
-    else:
-        value = answer.estimate
-        driverless = Driverless(equation, pilot.process_steps, 0.0, equation.x0, job.seed).estimate
-    return Solution(
-        value=value,
-        raw_value=answer.raw_value(),
-        driverless_value=driverless,
-        seconds=0.0,
-        diagnostics=diagnostics,
-        answer=answer,
-        footprint=Footprint.of(equation, pilot),
-        traits=pilot.traits,
-        recipe=None,
-    )

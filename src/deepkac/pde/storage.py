@@ -23,6 +23,7 @@ FORMAT, VERSION = "deepkac solution", 1
 
 _ANSWERS = {
     "StructuredFunction": "networks.function",
+    "Exponential": "logarithm",
     "PlainFunction": "networks.plain",
     "DatedFunctions": "networks.plain",
     "SteeredPaths": "networks.controls",

@@ -6,6 +6,8 @@ from deepkac.core.errors import choose
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.effort import EFFORTS, batch_factor
 from deepkac.pde.error_bar.interval import ErrorBar, Survey
+from deepkac.pde.error_bar.log_survey import LogSurvey
+from deepkac.pde.logarithm import Exponential
 from deepkac.pde.pilot import Traits
 
 _MOST_FOR_A_TOLERANCE = 6  # times the effort's most; beyond that, a better network is cheaper than more paths
@@ -24,7 +26,8 @@ def error_bar(
     """u(t, x), corrected on fresh paths, with an interval."""
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
     points, most = budget.points * factor, budget.most_points * factor
-    survey = Survey(answer, traits, t, x, int(points), seed)
+    start = traits, t, x, int(points), seed
+    survey = LogSurvey(answer, *start) if isinstance(answer, Exponential) else Survey(answer, *start)
     bar = survey.error_bar()
     if tolerance is None:
         if points < most and (excess := bar.sampling / (budget.aim * abs(bar.value.mean) or 1e-300)) > 1:

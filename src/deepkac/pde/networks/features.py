@@ -50,7 +50,8 @@ class Squares(nn.Module):
         self.weight = nn.Parameter(torch.block_diag(own**0, torch.stack([turned**0, turned**2, turned**8])))
 
     def forward(self, time: Tensor, xi: Tensor) -> Tensor:
-        return self.weight @ torch.cat([xi, self.axes @ xi]).square()
+        own, turned = self.weight.split([len(xi), len(self.axes)], 1)
+        return torch.addmm(own @ (xi * xi), turned, (self.axes @ xi).square())
 
 
 class Sums(nn.Module):

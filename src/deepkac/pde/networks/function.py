@@ -60,6 +60,11 @@ class StructuredFunction(SmoothAnswer):
     def evaluate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         return self._differentiate(self._remaining(t), t, x)[:2]
 
+    @torch.no_grad()
+    def value(self, t: Tensor, x: Tensor) -> Tensor:
+        g = None if self.rough else self._scaled(self.equation.g(x))
+        return self.g_mean + self.scale * self._output(self._remaining(t), self._xi(t, x), g).to(x.dtype)
+
     def examples(self, t: Tensor, x: Tensor, u: Tensor, gradient: Tensor) -> list[Tensor]:
         """Labelled points in the network's units, one column a point, as `misfits` takes them."""
         remaining, stretch = self._remaining(t), self.coordinates.stretch(x) / self.scale
@@ -101,20 +106,25 @@ class StructuredFunction(SmoothAnswer):
     @torch.enable_grad()
     def _differentiate(self, remaining: Tensor, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
         """u, ∇u, and the scaled u's derivatives in ξ and, if it asks for one, in `remaining`."""
-        time, xi = self.network.clock(remaining), self._xi(t, x).requires_grad_()
+        xi = self._xi(t, x).requires_grad_()
         wanted = [xi, remaining] if remaining.requires_grad else [xi]
-        if self.rough:
-            output = self.network(time, xi, xi)
-        else:
+        if not self.rough:
             g, g_gradient = value_and_gradient(self.equation.g, x)
             wanted.append(self._scaled(g).requires_grad_())
-            feature = self._presence(remaining) * wanted[-1]
-            output = feature + remaining * self.network(time, xi, feature[None])
+        output = self._output(remaining, xi, None if self.rough else wanted[-1])
         found = [part.to(x.dtype) for part in torch.autograd.grad(output, wanted, torch.ones_like(output))]
         gradient = torch.mul(found[0].T, self.scale / self.coordinates.stretch(x), out=x.new_empty(x.shape))
         if not self.rough:
             gradient.addcmul_(found.pop()[:, None], g_gradient)
         return self.g_mean + self.scale * output.detach().to(x.dtype), gradient, found
+
+    def _output(self, remaining: Tensor, xi: Tensor, g: Tensor | None) -> Tensor:
+        """The scaled u, from the scaled g unless that is rough."""
+        time = self.network.clock(remaining)
+        if g is None:
+            return self.network(time, xi, xi)
+        feature = self._presence(remaining) * g
+        return feature + remaining * self.network(time, xi, feature[None])
 
     def _presence(self, remaining: Tensor) -> Tensor | float:
         return (1 - remaining).square() if self.faded else 1.0
@@ -123,7 +133,9 @@ class StructuredFunction(SmoothAnswer):
         return ((self.equation.horizon - t) / self.equation.horizon).float()
 
     def _xi(self, t: Tensor, x: Tensor) -> Tensor:
-        return self.coordinates(t, x).float().T.contiguous()
+        xi = self.coordinates(t, x).float().T
+        # Matrix products take either layout, so only layers that work on each coordinate are worth a copy.
+        return xi.contiguous() if self.network.sums or self.network.extremes else xi
 
     def _scaled(self, u: Tensor) -> Tensor:
         return ((u - self.g_mean) / self.scale).float()

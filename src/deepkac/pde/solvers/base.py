@@ -23,7 +23,7 @@ class Job:
 class Solver:
     """A method and its settings. `solve` runs a copy, so one instance can serve many equations."""
 
-    can_be_cautious = False  # whether a `cautious` job is worth a second attempt
+    adapts = False  # whether it takes a `cautious` job, and a `LogEquation`
 
     def check(self, equation: Equation) -> None:
         """Raise an InputError if the method cannot work on this equation."""

@@ -9,7 +9,9 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from deepkac.core.noise import Noise
+from deepkac.pde.answer import FunctionAnswer
 from deepkac.pde.effort import batch_factor
+from deepkac.pde.logarithm import Exponential, LogEquation
 from deepkac.pde.networks.function import StructuredFunction
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optimizers import Optimizer
@@ -43,7 +45,7 @@ class FixedPoint(LabelFitting):
     optimizer steps on batches of `batch` points. What is left as None follows from the effort and the pilot.
     """
 
-    can_be_cautious = True
+    adapts = True
     mean_weights: Tensor
 
     def __init__(
@@ -79,6 +81,11 @@ class FixedPoint(LabelFitting):
         )
         self.learner.start_from(job.pilot)
         self.register_buffer("mean_weights", parameters_to_vector(self.learner.parameters()).detach())
+
+    def answer(self) -> FunctionAnswer:
+        if isinstance(equation := self.learner.equation, LogEquation):
+            return Exponential(equation.original, sign=equation.sign, logarithm=self.learner)
+        return self.learner
 
     def labels(self, step: int, noise: Noise) -> Labels:
         strength = self.first_strength ** (1 - step / self.ramp_steps) if step < self.ramp_steps else 1.0

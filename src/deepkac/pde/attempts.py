@@ -1,0 +1,97 @@
+"""One run of a solver with its error bar, and what else is tried when that goes badly."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+
+from deepkac.core.errors import DeepkacError, NumericalError
+from deepkac.core.estimate import Estimate
+from deepkac.pde.answer import FunctionAnswer, PathAnswer
+from deepkac.pde.error_bar.budget import error_bar
+from deepkac.pde.error_bar.driverless import Driverless
+from deepkac.pde.footprint import Footprint
+from deepkac.pde.logarithm import Exponential, LogEquation, common_sign
+from deepkac.pde.pilot import run_pilot
+from deepkac.pde.solution import Solution
+from deepkac.pde.solvers.base import Job, Solver
+
+_WIDE = 1e-2  # a relative half-width at which the equation's other form is worth a try
+_HEAVY_TAIL = 2.0  # g's standard deviation over its mean
+_STIFF = 3.5  # T·|∂f/∂y|, by whose exponential f can multiply u
+
+
+def best_attempt(method: Solver, job: Job, tolerance: float | None) -> tuple[Solution, Job]:
+    """The solution with the narrowest interval, and the job that gave it."""
+    if not method.adapts:
+        return attempt(method, job, tolerance), job
+    solved, tried = [], []
+    for form in _forms(job):
+        tried.append(form)
+        try:
+            solved.append((attempt(method, form, tolerance), form))
+        except NumericalError:
+            continue
+        if (value := solved[-1][0].value).half_width <= _WIDE * abs(value.mean):
+            break
+    if not solved:
+        tried.append(replace(tried[0], cautious=True))
+        solved.append((attempt(method, tried[-1], tolerance), tried[-1]))
+    solution, chosen = min(solved, key=lambda pair: pair[0].value.half_width)
+    solution.diagnostics["attempts"] = float(len(tried))
+    return solution, chosen
+
+
+def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
+    equation, pilot, clock = job.equation, job.pilot, job.runtime.clock
+    started = clock.now()
+    answer = copy.deepcopy(method).run(job).eval()
+    diagnostics = {
+        "training_seconds": clock.now() - started,
+        "attempts": 1.0,
+        "in_logs": float(isinstance(answer, Exponential)),
+    }
+    if isinstance(answer, FunctionAnswer | PathAnswer):
+        bar = error_bar(
+            answer, pilot, 0.0, equation.x0, effort=job.effort, seed=job.seed, tolerance=tolerance
+        )
+        value, driverless = bar.value, bar.driverless
+        diagnostics |= {
+            name: float(part) for name, part in vars(bar).items() if not isinstance(part, Estimate)
+        }
+    else:
+        value = answer.estimate
+        driverless = Driverless(equation, pilot.process_steps, 0.0, equation.x0, job.seed).estimate
+    return Solution(
+        value=value,
+        raw_value=answer.raw_value(),
+        driverless_value=driverless,
+        seconds=0.0,
+        diagnostics=diagnostics,
+        answer=answer,
+        footprint=Footprint.of(equation, pilot),
+        traits=pilot.traits,
+        recipe=None,
+    )
+
+
+def _forms(job: Job) -> Iterator[Job]:
+    """The job for u and, if there can be one, that for log|u|. The more promising comes first."""
+    g, stiffness = job.pilot.g[-1].double(), job.pilot.difficulty.stiffness
+    is_heavy = g.std() > _HEAVY_TAIL * g.mean().abs()
+    logs = _in_logs(job) if is_heavy or stiffness > _STIFF else None
+    if logs and (is_heavy or logs.pilot.difficulty.stiffness < stiffness / 2):
+        yield from (logs, job)
+        return
+    yield job
+    if logs := logs or _in_logs(job):
+        yield logs
+
+
+def _in_logs(job: Job) -> Job | None:
+    if not (sign := common_sign(job.pilot)):
+        return None
+    equation = LogEquation(job.equation, sign)
+    try:
+        return replace(job, equation=equation, pilot=run_pilot(equation, job.seed))
+    except DeepkacError:  # g underflows, or f/u is not finite
+        return None
