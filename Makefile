@@ -4,6 +4,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PEERS := .venv/.peers
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: train test lint ui bench install
 
@@ -22,13 +24,24 @@ lint: $(READY)
 ui: $(READY)
 	$(BIN)/python -m src.train ui $(ARGS)
 
-BENCHMARKS ?= $(sort $(wildcard scripts/bench*.py))
-bench: $(READY)
-	@set -e; for script in $(BENCHMARKS); do echo "== $$script"; $(BIN)/python $$script $(ARGS); done
+# Each script's tables are also kept in outputs/bench. One that fails does not stop the others.
+BENCHMARKS ?= $(sort $(wildcard scripts/bench_*.py))
+bench: SHELL := bash
+bench: $(PEERS)
+	@mkdir -p outputs/bench; set -o pipefail; failed=0; for script in $(BENCHMARKS); do \
+		echo "== $$script"; \
+		$(BIN)/python -u $$script $(ARGS) | tee outputs/bench/$$(basename $$script .py).md || failed=1; \
+	done; exit $$failed
 
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	$(PIP) -e ".[dev]"
+	touch $@
+
+# deep-fbsde-nn asks for Python 3.12, and runs on 3.11 as well.
+$(PEERS): $(READY)
+	$(PIP) -e ".[bench]"
+	$(PIP) --no-deps --ignore-requires-python deep-fbsde-nn==0.3.0
 	touch $@

@@ -1,22 +1,18 @@
 """The default solver against its accuracy targets, the coverage of its intervals, and its growth with d.
 
-    python scripts/bench_accuracy.py [targets] [unseen] [coverage] [scaling] [thorough] [--records FILE]
+    python scripts/bench_accuracy.py [targets] [unseen] [coverage] [scaling] [thorough]
 
-Seconds and GB are those of the whole command, for seed 0.
-With --records, finished runs are kept in FILE and not repeated, so one run serves several tables.
+Seconds and GB are those of the whole command, for seed 0, with nothing else running.
 """
 
-import argparse
 import json
 import math
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from measuring import command, heading, in_parallel, line, short
 from unseen_equations import HELD_OUT, TUNING
 
 import deepkac as dk
@@ -51,16 +47,12 @@ def by_command(row, effort, seed):
     name, *settings = row.split()
     words = [f"pde={name}", *(f"pde.{setting}" for setting in settings), f"effort={effort}", f"seed={seed}"]
     with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "deepkac", *words, "hydra.run.dir=run"]
-        child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
+        ran = command(folder, *words, "hydra.run.dir=run", status=None)
+        if ran.status:
             return {"refused": True}
-        wall = time.perf_counter() - started
         return json.loads(Path(folder, "run/result.json").read_text()) | {
-            "wall": wall,
-            "gb": usage.ru_maxrss / 2**20,
+            "wall": ran.seconds,
+            "gb": ran.gigabytes,
         }
 
 
@@ -80,20 +72,17 @@ def by_library(row, effort, seed):
     }
 
 
-class Runs:
-    def __init__(self, records):
-        self.records = records
+RUNS = {}
 
-    def __call__(self, row, effort, seed):
-        key = [row, effort, seed]
-        kept = [json.loads(line) for line in self.records.read_text().splitlines()]
-        if found := [run for run in kept if run["key"] == key]:
-            return found[0]
-        is_timed = seed == 0 and effort != "quick" and row not in UNSEEN
-        run = (by_command if is_timed else by_library)(*key) | {"key": key}
-        with self.records.open("a") as file:
-            print(json.dumps(run), file=file)
-        return run
+
+def runs_of(rows, effort, seeds):
+    """For each row, its runs. None is repeated, so one run serves several tables."""
+    missing = [(row, effort, seed) for row in rows for seed in seeds if (row, effort, seed) not in RUNS]
+    timed = [key for key in missing if key[2] == 0 and effort != "quick" and key[0] not in UNSEEN]
+    RUNS.update({key: by_command(*key) for key in timed})
+    others = [key for key in missing if key not in timed]
+    RUNS.update(zip(others, in_parallel(by_library, others), strict=True))
+    return {row: [RUNS[row, effort, seed] for seed in seeds] for row in rows}
 
 
 def rms(numbers):
@@ -112,20 +101,12 @@ def error(runs, measure):
     return rms(run["errors"][measure] for run in runs) if measure in runs[0]["errors"] else None
 
 
-def line(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def heading(*cells):
-    print()
-    line(*cells)
-    line(*["---"] * len(cells))
-
-
 def beside(measured, target):
     if measured is None or target is None:
-        return "" if measured is None else f"{measured:.1e}"
-    return f"{measured:.1e} ({target:.1e}{'' if measured <= target else ', missed'})".replace(".0e", "e")
+        return short(measured)
+    return (
+        f"{short(measured)} ({short(target).replace('.0e', 'e')}{'' if measured <= target else ', missed'})"
+    )
 
 
 def report(label, runs, goals, *extra):
@@ -136,57 +117,50 @@ def report(label, runs, goals, *extra):
     return line(label, *errors, widest, *(f"{runs[0][name]:.{digits}f}" for name, digits in extra))
 
 
-def targets(run):
+def targets():
     heading("Equation", "Value", "u", "z", "Half-width", "Seconds", "GB")
-    for row, goals in TARGETS.items():
-        report(f"`{row}`", [run(row, "default", seed) for seed in SEEDS], goals, ("wall", 0), ("gb", 1))
+    for row, runs in runs_of(TARGETS, "default", SEEDS).items():
+        report(f"`{row}`", runs, TARGETS[row], ("wall", 0), ("gb", 1))
 
 
-def unseen(run):
+def unseen():
     heading("Equation", "Value", "u", "z", "Half-width")
-    for row, pde in UNSEEN.items():
-        label = f"`{row}`, d = {pde.dim}{', held out' * (row in HELD_OUT)}"
-        report(label, [run(row, "default", 0)], [None] * 3)
+    for row, runs in runs_of(UNSEEN, "default", [0]).items():
+        report(f"`{row}`, d = {UNSEEN[row].dim}{', held out' * (row in HELD_OUT)}", runs, [None] * 3)
 
 
-def coverage(run):
+def coverage():
     heading("Equation", "Covered", "Refused", "Median half-width / RMS error")
+    defaults = runs_of(TARGETS, "default", SEEDS) | runs_of(UNSEEN, "default", [0])
     everything, ratios = [], []
-    for row in [*TARGETS, *UNSEEN]:
-        quick = [run(row, "quick", seed) for seed in QUICK_SEEDS]
-        default = [run(row, "default", seed) for seed in (SEEDS if row in TARGETS else [0])]
-        groups = [[each for each in group if "refused" not in each] for group in (quick, default)]
+    for row, quick in runs_of(defaults, "quick", QUICK_SEEDS).items():
+        groups = [[each for each in group if "refused" not in each] for group in (quick, defaults[row])]
         own = [half_width(each) / (error(group, "value") or 1e-16) for group in groups for each in group]
-        answered, count = groups[0] + groups[1], len(quick + default)
-        ratio = f"{statistics.median(own):.1f}" if own else ""
-        line(f"`{row}`", f"{sum(map(covers, answered))} of {len(answered)}", count - len(answered), ratio)
-        everything, ratios = everything + quick + default, ratios + own
-    answered = [each for each in everything if "refused" not in each]
-    covered = f"{sum(map(covers, answered))} of {len(answered)}"
-    line("All", covered, len(everything) - len(answered), f"{statistics.median(ratios):.1f}")
+        coverage_line(f"`{row}`", quick + defaults[row], own)
+        everything, ratios = everything + quick + defaults[row], ratios + own
+    coverage_line("All", everything, ratios)
 
 
-def single_runs(run, rows, effort):
+def coverage_line(label, runs, ratios):
+    answered = [each for each in runs if "refused" not in each]
+    ratio = f"{statistics.median(ratios):.1f}" if ratios else ""
+    line(label, f"{sum(map(covers, answered))} of {len(answered)}", len(runs) - len(answered), ratio)
+
+
+def single_runs(rows, effort):
     heading("Equation", "Value", "u", "z", "Half-width", "Seconds", "GB")
-    for row in rows:
-        report(f"`{row}`", [run(row, effort, 0)], [None] * 3, ("wall", 0), ("gb", 1))
+    for row, runs in runs_of(rows, effort, [0]).items():
+        report(f"`{row}`", runs, [None] * 3, ("wall", 0), ("gb", 1))
 
 
 PARTS = {
     "targets": targets,
     "unseen": unseen,
     "coverage": coverage,
-    "scaling": lambda run: single_runs(run, ["hjb", "hjb dim=1000", "hjb dim=10000"], "default"),
-    "thorough": lambda run: single_runs(run, ["barenblatt", "hjb"], "thorough"),
+    "scaling": lambda: single_runs(["hjb dim=10", "hjb", "hjb dim=1000", "hjb dim=10000"], "default"),
+    "thorough": lambda: single_runs(["barenblatt", "hjb"], "thorough"),
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=list(PARTS))
-    parser.add_argument("--records", type=Path)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        records = options.records or Path(scratch, "records.jsonl")
-        records.touch()
-        for part in options.parts:
-            PARTS[part](Runs(records))
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

@@ -2,9 +2,7 @@
 
 Our time is the whole solve with its error bar. A peer's is its training alone, and its error is that of its
 own value. Errors are root mean squares over the seeds, and times are means. The outside peer, which ships
-hjb and allen_cahn, joins in if it is installed:
-
-    pip install --no-deps --ignore-requires-python deep-fbsde-nn==0.3.0
+hjb and allen_cahn, joins in if it is installed, as it is by `make bench`.
 """
 
 import argparse
@@ -16,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from measuring import heading, line, short
 from presets import problem_and_solver, train_only
 
 import deepkac as dk
@@ -100,33 +99,29 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--pde", nargs="+", choices=PRESETS, default=list(PRESETS))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--peer-seeds", type=int, help="fewer for the slow peers; by default as --seeds")
+    parser.add_argument("--peer-seeds", type=int, default=1)
     parser.add_argument("--peer-steps", type=int, help="cut the peers short, to try this script")
-    parser.add_argument("--figure", type=Path, help="draw the table into this PNG file")
+    parser.add_argument("--figure", type=Path, default=Path("outputs/bench/headline.png"))
     options = parser.parse_args()
 
     # Whoever runs first would pay for Lightning's and torch's first calls.
     train_only(*problem_and_solver("experiment=deep_bsde_original", "solver.steps=2"))
-    print(
-        "| Equation | Solver | Value | z | Seconds | Error over ours | Time over ours |\n" + "|---" * 7 + "|"
-    )
+    heading("Equation", "Solver", "Value", "z", "Seconds", "Error over ours", "Time over ours")
     results = {name: {} for name in options.pde}
     for name in options.pde:
         contenders = {"deepkac, quick": ours, "Deep BSDE, original": original}
         if name != "default_risk" and importlib.util.find_spec("deep_fbsde_nn"):
             contenders["deep-fbsde-nn"] = outside
         for label, run in contenders.items():
-            seeds = options.seeds if run is ours else options.peer_seeds or options.seeds
+            seeds = options.seeds if run is ours else options.peer_seeds
             runs = np.array([run(name, seed, options.peer_steps) for seed in range(seeds)])
             (value, z), seconds = np.sqrt(np.square(runs[:, :2]).mean(0)), runs[:, 2].mean()
             results[name][label] = seconds, value
             if run is ours:
                 our_value, our_seconds = value, seconds
-            cells = [f"{value:.1e}", "" if np.isnan(z) else f"{z:.1e}", f"{seconds:.1f}"]
-            ratios = [f"{value / our_value:.1f}", f"{seconds / our_seconds:.1f}"]
-            print("|", " | ".join([name, label, *cells, *ratios]), "|", flush=True)
-    if options.figure:
-        draw(results, options.figure)
+            ratios = f"{value / our_value:.1f}", f"{seconds / our_seconds:.1f}"
+            line(f"`{name}`", label, short(value), short(z), f"{seconds:.1f}", *ratios)
+    draw(results, options.figure)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """Seconds for the parts of the PDE library that surround training, at three dimensions."""
 
 import tempfile
-import time
 from pathlib import Path
 
 import torch
+from measuring import heading, line, seconds
 
 import deepkac as dk
 from deepkac.pde import catalogue
@@ -13,12 +13,6 @@ from deepkac.pde.paths import advance
 from deepkac.pde.pilot import run_pilot
 
 DIMS = (10, 100, 1000)
-
-
-def seconds(work, *arguments):
-    started = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - started
 
 
 def sample(process, dim):
@@ -39,7 +33,7 @@ def measure(dim, file):
     }
     return {
         "The pilot": seconds(run_pilot, Equation(pde), 0),
-        "`solve` at quick effort": solution.seconds,
+        "`u` at a million points, in ten calls": sum(seconds(solution.u, 0.5, x) for _ in range(10)),
         "`z` at a million points, in ten calls": sum(seconds(solution.z, 0.5, x) for _ in range(10)),
         "`estimate`": seconds(solution.estimate, 0.5, x[0]),
         "`save`": seconds(solution.save, file),
@@ -52,6 +46,6 @@ if __name__ == "__main__":
     dk.solve(catalogue.hjb(dim=2), effort="quick")  # pays for the first calls
     with tempfile.TemporaryDirectory() as folder:
         columns = [measure(dim, Path(folder, "solution.pt")) for dim in DIMS]
-    print("| Seconds, on `hjb` |", " | ".join(f"d = {dim}" for dim in DIMS), "|\n" + "|---" * 4 + "|")
+    heading("Seconds, on `hjb`", *(f"d = {dim}" for dim in DIMS))
     for job in columns[0]:
-        print("|", job, "|", " | ".join(f"{column[job]:.3f}" for column in columns), "|")
+        line(job, *(f"{column[job]:.3f}" for column in columns))

@@ -1,7 +1,7 @@
 """Times the particle half beside its peers, in one run and in the same precision.
 
-    pip install ".[bench]"
     python scripts/bench_particles.py [simulate] [pairwise] [crowd] [memory] [ckls] [large] [models] [read]
+        [paper]
 
 Times are the best of a few calls after a first one, unless a row says "first call". A peer that is not
 installed is left out. Jobs with a limit on memory run in a process of their own.
@@ -14,14 +14,15 @@ import multiprocessing
 import resource
 import sys
 import tempfile
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import particle_peers as peers
 import torch
+from measuring import command, heading, line, seconds
 
 import deepkac as dk
 from deepkac.particles import catalogue
@@ -29,14 +30,8 @@ from deepkac.particles import catalogue
 Job = Callable[[], Any]
 
 
-def once(job: Job) -> float:
-    began = time.perf_counter()
-    job()
-    return time.perf_counter() - began
-
-
 def best(job: Job, repeats: int = 3) -> float:
-    return min(once(job) for _ in range(1 + repeats))
+    return min(seconds(job) for _ in range(1 + repeats))
 
 
 def race(title: str, own: Job, rivals: dict[str, Callable[[], Job]], work: float | None = None) -> None:
@@ -45,14 +40,14 @@ def race(title: str, own: Job, rivals: dict[str, Callable[[], Job]], work: float
     for name, prepare in rivals.items():
         with contextlib.suppress(ImportError):
             jobs[name] = prepare()
-    seconds = {name: best(job, 1) for name, job in jobs.items()}
+    times = {name: best(job, 1) for name, job in jobs.items()}
     for _ in range(4):
-        leaders = sorted(seconds, key=seconds.__getitem__)[:3]
-        seconds |= {name: min(seconds[name], once(jobs[name])) for name in {"deepkac", *leaders}}
+        leaders = sorted(times, key=times.__getitem__)[:3]
+        times |= {name: min(times[name], seconds(jobs[name])) for name in {"deepkac", *leaders}}
     print(f"\n{title}")
-    for name, taken in seconds.items():
+    for name, taken in times.items():
         rate = f"{work / taken / 1e6:9.2f} M particle-steps/s" if work else ""
-        print(f"  {name:<12}{taken:9.4f} s{rate}   {taken / seconds['deepkac']:6.2f}x deepkac's time")
+        print(f"  {name:<12}{taken:9.4f} s{rate}   {taken / times['deepkac']:6.2f}x deepkac's time")
 
 
 def alone(job: Callable[..., Any], *arguments: Any) -> Any:
@@ -85,34 +80,39 @@ def simulate() -> None:
 
 
 def attraction(kernel: Callable[..., torch.Tensor], compiled: bool = False) -> dk.MeanFieldSDE:
-    start = torch.distributions.Normal(0.0, 1.0)
     return dk.MeanFieldSDE(
-        drift=lambda s, p: s.law.pairwise(kernel, compiled=compiled),
+        drift=lambda s, p: s.law.pairwise(lambda x, y: kernel(y - x, torch), compiled=compiled),
         diffusion=lambda s, p: 1.0,
-        initial=start,
+        initial=torch.distributions.Normal(0.0, 1.0),
     )
 
 
-def many_pairs() -> tuple[float, float]:
-    model = attraction(lambda x, y: peers.KERNELS["rational"](y - x, torch))
-    return once(lambda: dk.simulate(model, particles=100_000, steps=1, horizon=0.01)), peak_gigabytes()
+def many_pairs(name: str) -> tuple[float, float]:
+    model = attraction(peers.KERNELS[name])
+    return seconds(lambda: dk.simulate(model, particles=100_000, steps=1, horizon=0.01)), peak_gigabytes()
 
 
 def pairwise() -> None:
-    particles, steps = 2000, 16
-    for name, kernel in peers.KERNELS.items():
-
-        def own(compiled: bool, kernel: Any = kernel) -> Job:
-            model = attraction(lambda x, y: kernel(y - x, torch), compiled)
-            return lambda: dk.simulate(model, particles=particles, steps=steps, horizon=1.0, keep="last")
-
-        rivals = {n: lambda m=make, k=kernel: m(k, particles, steps) for n, make in peers.PAIRWISE.items()}
-        title = f"Simulate a {name} pairwise kernel, N = {particles:,}, float32"
-        race(title, own(False), {"compiled": lambda own=own: own(True)} | rivals, particles * steps)
+    for particles, steps in ((2000, 64), (20_000, 8)):
+        sizes = {"particles": particles, "steps": steps, "horizon": 1.0, "keep": "last"}
+        for name, kernel in peers.KERNELS.items():
+            if name == "kinked" and particles > 2000:
+                continue
+            makers = peers.PAIRWISE if particles == 2000 else {"lax.scan": peers.PAIRWISE["lax.scan"]}
+            rivals = {peer: partial(make, kernel, particles, steps) for peer, make in makers.items()}
+            if name == "kinked":  # the one that is summed pair by pair
+                rivals["compiled"] = partial(partial, dk.simulate, attraction(kernel, True), **sizes)
+            title = f"Simulate a {name} pairwise kernel, N = {particles:,}, float32"
+            race(title, partial(dk.simulate, attraction(kernel), **sizes), rivals, particles * steps)
 
 
 def crowd() -> None:
-    print("\nOne step of the rational kernel, N = 100,000: {:.1f} s, {:.2f} GB".format(*alone(many_pairs)))
+    for name in ("rational", "kinked"):
+        print(
+            "\nOne step of the {} kernel, N = 100,000: {:.2f} s, {:.2f} GB".format(
+                name, *alone(many_pairs, name)
+            )
+        )
 
 
 def memory() -> None:
@@ -151,7 +151,7 @@ def large_fit(who: str) -> tuple[float, float, float] | None:
         )
     except ImportError:
         return None
-    return once(job), once(job), peak_gigabytes()
+    return seconds(job), seconds(job), peak_gigabytes()
 
 
 def large() -> None:
@@ -162,24 +162,30 @@ def large() -> None:
 
 
 def models() -> None:
-    print(
-        "\nSeconds for N = 200 and N = 2,000, 50 steps: simulate, then fit by corrected, euler, single_path"
+    """A pairwise model is O(N²), so it stops a size earlier."""
+    sizes, estimators = (200, 2000, 20_000), ("corrected", "euler", "single_path")
+    heading(
+        f"Seconds for N = {' / '.join(f'{n:,}' for n in sizes)}", "Simulate", *(f"`{e}`" for e in estimators)
     )
     for name, make in catalogue.MODELS.items():
-        model, cells = make(), []
-        for particles in (200, 2000):
-            sizes = {"particles": particles, "steps": 50, "horizon": 5.0}
-            paths = observed(model, **sizes)
-            jobs = [lambda m=model, n=sizes: dk.simulate(m, **n)]
-            jobs += [
-                lambda m=model, p=paths, e=e: dk.fit(m, p, estimator=e)
-                for e in ("corrected", "euler", "single_path")
-            ]
-            is_slow = name == "cucker_smale" and particles > 200
-            cells += [
-                f"{once(job) if is_slow else best(job, 1):7.3f}" for job in jobs[: 2 if is_slow else None]
-            ]
-        print(f"  {name:<14}" + " ".join(cells))
+        model, rows = make(), []
+        for particles in sizes[: 2 if name == "cucker_smale" else None]:
+            shape = {"particles": particles, "steps": 50, "horizon": 5.0}
+            jobs = [partial(dk.simulate, model, **shape)]
+            jobs += [partial(dk.fit, model, observed(model, **shape), estimator=e) for e in estimators]
+            rows.append([seconds(job) if name == "cucker_smale" else best(job, 1) for job in jobs])
+        line(
+            f"`{name}`",
+            *(" / ".join(f"{taken:.2g}" for taken in column) for column in zip(*rows, strict=True)),
+        )
+
+
+def paper() -> None:
+    """The tables of Liu and Qiao."""
+    with tempfile.TemporaryDirectory() as folder:
+        for table in ("table1", "table2"):
+            command(folder, f"experiment=liu_qiao_{table}", f"hydra.run.dir={table}")
+            print(f"\n{Path(folder, table, 'summary.txt').read_text()}")
 
 
 def read() -> None:
@@ -188,13 +194,15 @@ def read() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for suffix in ("npz", "parquet", "csv"):
             file = Path(folder, f"paths.{suffix}")
-            saving, reading = once(lambda f=file: paths.save(f)), once(lambda f=file: read_paths(f))
+            saving, reading = seconds(lambda f=file: paths.save(f)), seconds(lambda f=file: read_paths(f))
             print(
                 f"  {suffix:<12}save {saving:.2f} s, read {reading:.2f} s, {file.stat().st_size / 1e6:.0f} MB"
             )
 
 
 if __name__ == "__main__":
-    benchmarks = {job.__name__: job for job in (simulate, pairwise, crowd, memory, ckls, large, models, read)}
+    benchmarks = {
+        job.__name__: job for job in (simulate, pairwise, crowd, memory, ckls, large, models, read, paper)
+    }
     for chosen in sys.argv[1:] or benchmarks:
         benchmarks[chosen]()

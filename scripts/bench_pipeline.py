@@ -1,6 +1,6 @@
 """Times the command line around the mathematics: start-up, tracking, a sweep's overhead and its report.
 
-Arguments choose among the parts start_up, sweep and logging.
+Arguments choose among the parts start_up, sweep, logging and particles.
 """
 
 import csv
@@ -11,20 +11,18 @@ import tempfile
 import time
 from pathlib import Path
 
+from measuring import command, heading, line, seconds
+
 TINY = ["pde.dim=3", "effort=quick", "solver.steps=2"]
 JOBS = 10
 
 
-def seconds(folder: str, *words: str, status: int = 0) -> float:
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, *words], cwd=folder, capture_output=True, text=True, check=False)
-    if done.returncode != status:
-        sys.exit(done.stdout + done.stderr)
-    return time.perf_counter() - start
+def python(folder: str, code: str) -> float:
+    return seconds(lambda: subprocess.run([sys.executable, "-c", code], cwd=folder, check=True))
 
 
 def deepkac(folder: str, *words: str, status: int = 0) -> float:
-    return seconds(folder, "-m", "deepkac", *words, status=status)
+    return command(folder, *words, status=status).seconds
 
 
 def first_step(folder: str, *options: str) -> float:
@@ -60,15 +58,18 @@ def sweep(folder: str) -> dict[str, float]:
 
 def start_up(folder: str) -> dict[str, float]:
     return {
-        "import deepkac": min(seconds(folder, "-c", "import deepkac") for _ in range(3)),
-        "import deepkac; deepkac.solve": seconds(folder, "-c", "import deepkac; deepkac.solve"),
+        "import deepkac": min(python(folder, "import deepkac") for _ in range(3)),
+        "import deepkac; deepkac.solve": python(folder, "import deepkac; deepkac.solve"),
         "deepkac --help": min(deepkac(folder, "--help") for _ in range(3)),
         "a mistyped key": min(deepkac(folder, "pde.dmi=3", status=1) for _ in range(3)),
         "a mistyped key in a sweep": deepkac(folder, "-m", "seed=0,1", "pde.dmi=3", status=1),
         "first step, new store": first_step(folder),
         "first step, existing store": first_step(folder),
         "first step, no tracking": first_step(folder, "tracking.enabled=false"),
-        "a bad value": deepkac(folder, "pde.dim=-3", status=1),
+        "a bad value": min(deepkac(folder, "pde.dim=-3", status=1) for _ in range(3)),
+        "a bad value that only the model can judge": deepkac(
+            folder, "task=simulate", "sde.sigma=-1", status=1
+        ),
     }
 
 
@@ -85,12 +86,25 @@ def logging(folder: str) -> dict[str, float]:
     }
 
 
+def particles(folder: str) -> dict[str, float]:
+    """100 steps of `linear`, so that the largest file has ten million rows."""
+    times = {}
+    for count in (1000, 10_000, 100_000):
+        words = ["task=simulate", f"particles={count}", "steps=99", "format=csv", f"hydra.run.dir={count}"]
+        times[f"simulate {count:,} particles into a CSV file"] = deepkac(folder, *words)
+        times[f"fit its {100 * count:,} rows"] = deepkac(
+            folder, "task=estimate", f"data.path={count}/paths.csv"
+        )
+    return times
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (start_up, sweep, logging)}
+    parts = {part.__name__: part for part in (start_up, sweep, logging, particles)}
+    heading("", "Seconds")
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             for label, value in parts[name](folder).items():
-                print(f"{label:36}{value:6.2f} s", flush=True)
+                line(label, f"{value:.2f}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,11 @@ STEPS = 256
 H = 1 / STEPS
 
 # Functions of y - x, for the array library `xp`.
-KERNELS = {"rational": lambda r, xp: r / (1 + r * r), "Gaussian": lambda r, xp: r * xp.exp(-0.5 * r * r)}
+KERNELS = {
+    "rational": lambda r, xp: r / (1 + r * r),
+    "Gaussian": lambda r, xp: r * xp.exp(-0.5 * r * r),
+    "kinked": lambda r, xp: r / (1 + abs(r)),
+}
 
 
 def linear_drift(x: Any) -> Any:

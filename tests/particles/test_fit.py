@@ -402,3 +402,13 @@ def test_simulating_and_fitting_import_neither_lightning_nor_pandas():
         "sys.exit(', '.join({'pytorch_lightning', 'pandas', 'sympy', 'matplotlib'} & set(sys.modules)) or 0)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("mean", [lambda s: s.x.mean(), lambda s: s.x.mean(0), lambda s: s.law.mean.amax()])
+def test_mixing_times_is_refused_even_where_the_start_hides_it(mean):
+    paths = dk.simulate(catalogue.linear(), particles=30, steps=10, horizon=1.0)
+    model = dk.MeanFieldSDE(
+        drift=lambda s, p: p.theta * (s.x - mean(s)), diffusion=lambda s, p: 1.0, parameters={"theta": 0.0}
+    )
+    with pytest.raises(dk.InputError, match="leading axes"):
+        dk.fit(model, paths)

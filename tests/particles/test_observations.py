@@ -1,5 +1,6 @@
 import dataclasses
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -186,3 +187,13 @@ def test_a_thinned_frame_gets_the_correction_for_its_new_step():
     expected = dataclasses.replace(paths, times=paths.times[::4], values=paths.values[::4])
     assert dk.fit(catalogue.linear(), thinned).parameters == dk.fit(catalogue.linear(), expected).parameters
     assert "with 4 euler step" in str(dk.fit(catalogue.linear(), thinned))
+
+
+def test_the_formats_that_an_ambiguous_date_suggests_can_be_used():
+    frame = pd.DataFrame({"day": ["01.01.2015", "01.02.2015", "01.03.2015"], "x": [1.0, 3.0, 2.0]})
+    with pytest.raises(dk.InputError, match=re.escape('date_format="%d.%m.%Y" or "%m.%d.%Y"')):
+        dk.read_paths(frame, time="day", time_unit="day")
+    with pytest.raises(dk.InputError, match="does not match date_format"):
+        dk.read_paths(frame, time="day", time_unit="day", date_format="DD.MM.YYYY")
+    months = frame.assign(day=["01/2015", "02/2015", "03/2015"])
+    assert dk.read_paths(months, time="day", time_unit="day").times.tolist() == [0, 31, 59]

@@ -219,3 +219,18 @@ def test_bad_input_names_its_cause(change, options, message):
             dataclasses.replace(catalogue.linear(), **change),
             **{"particles": 4, "steps": 8, "horizon": 1} | options,
         )
+
+
+@pytest.mark.parametrize(
+    "drift", [lambda s, p: s.mean - s.x, lambda t, x: -x, lambda s, p: s.law.pairwise(lambda r: r)]
+)
+def test_a_mistake_in_a_function_names_it_and_what_it_is_given(drift):
+    model = dk.MeanFieldSDE(drift=drift, diffusion=lambda s, p: 1.0, initial=[0.0])
+    with pytest.raises(dk.InputError, match=r"(?s)drift raised .* function of \(s, p\)"):
+        dk.simulate(model, particles=5, steps=2, horizon=1.0)
+
+
+def test_a_start_that_may_be_one_for_each_particle_is_refused():
+    model = dk.MeanFieldSDE(drift=lambda s, p: 0.0, diffusion=lambda s, p: 1.0, initial=torch.zeros(40))
+    with pytest.raises(dk.InputError, match=r"initial\[:, None\]"):
+        dk.simulate(model, particles=40, steps=2, horizon=1.0)

@@ -79,3 +79,20 @@ def test_a_bad_value_is_refused_without_importing_torch(deepkac, monkeypatch, wo
     process = deepkac.start(*words.split())
     assert message in process.communicate(timeout=60)[0]
     assert process.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("+dim=10", "Did you mean pde.dim?"),
+        ("+sde=linear", "does not read sde"),
+        ("pde=square", "--config-dir"),
+    ],
+)
+def test_a_word_that_would_have_no_effect_is_refused(deepkac, word, message):
+    assert message in deepkac(word, status=1).err
+
+
+def test_an_added_key_may_serve_an_interpolation(deepkac):
+    deepkac("task=simulate", "+size=7", "particles=${size}", "tracking.enabled=false", "hydra.run.dir=run")
+    assert dk.read_paths("run/paths.npz").values.shape[1] == 7

@@ -94,7 +94,7 @@ def test_a_sweep_over_solvers_shares_metric_names_and_reports_on_demand(deepkac)
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("pde=hbj", "Could not find 'pde/hbj'"),
+        ("pde=hbj", "Unknown pde 'hbj'"),
         ("pde.dmi=3", "Could not override 'pde.dmi'"),
         ("pde.horizon=0", "horizon must be a positive"),
         ("effort=fast", "Unknown effort 'fast'"),
@@ -104,7 +104,7 @@ def test_a_sweep_over_solvers_shares_metric_names_and_reports_on_demand(deepkac)
         ("trainer=gpu trainer.devices=200", "needs 200 GPU"),
         ("pde=square pde._target_=mine.column_terminal", "terminal"),
         ("pde=square pde._target_=yours.heat", "No module named 'yours'"),
-        ("pde=square pde._target_=mine.not_an_equation", "must give a deepkac.PDE"),
+        ("pde=square pde._target_=mine.not_an_equation", "must be a deepkac.PDE"),
         ("pde=square ~pde.dim", "missing 1 required positional argument: 'dim'"),
         ("pde=square ~pde._target_", "_target_ is missing"),
         ("pde=square pde.dim=${nowhere}", "'nowhere' not found"),

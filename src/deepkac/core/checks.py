@@ -1,6 +1,7 @@
-"""Checks of the plain numbers that users pass as settings."""
+"""Checks of the plain values that users pass."""
 
 import math
+from inspect import isfunction
 from numbers import Integral, Real
 from typing import Any
 
@@ -30,3 +31,9 @@ def finite_number(name: str, value: Any) -> float:
     if not isinstance(value, Real) or isinstance(value, bool) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number; got {value!r}.")
     return float(value)
+
+
+def require_instance(name: str, value: Any, kind: type) -> None:
+    if not isinstance(value, kind):
+        hint = f" Call it to make one: {value.__name__}()." if isfunction(value) else ""
+        raise InputError(f"{name} must be a deepkac.{kind.__name__}; got {type(value).__name__}.{hint}")

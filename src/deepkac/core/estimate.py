@@ -24,5 +24,8 @@ class Estimate:
     def __float__(self) -> float:
         return self.mean
 
+    def __format__(self, spec: str) -> str:
+        return f"{self.mean:{spec or '.8g'}} ± {self.half_width:.2g}"
+
     def __str__(self) -> str:
-        return f"{self.mean:.8g} ± {self.half_width:.2g}"
+        return format(self)

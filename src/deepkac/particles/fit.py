@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepkac.core.checks import whole_number
+from deepkac.core.checks import require_instance, whole_number
 from deepkac.core.errors import InputError
 from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.model import MeanFieldSDE
@@ -71,10 +71,11 @@ def fit(
 
     With a `runtime`, Lightning runs the steps, and each rank of a process group sums a share of the data.
     """
-    if not isinstance(model, MeanFieldSDE) or not isinstance(paths, Paths):
+    require_instance("model", model, MeanFieldSDE)
+    if not isinstance(paths, Paths):
         raise InputError(
-            f"fit takes a MeanFieldSDE and Paths; got {type(model).__name__} and {type(paths).__name__}. "
-            "Make paths from a file, a DataFrame or an array with dk.read_paths(data, time=... or dt=...)."
+            f"fit takes Paths; got {type(paths).__name__}. Make them from a file, a DataFrame or an array "
+            "with dk.read_paths(data, time=... or dt=...)."
         )
     now = time.perf_counter if runtime is None else runtime.clock.now
     began = now()

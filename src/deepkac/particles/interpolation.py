@@ -93,7 +93,7 @@ def _interpolated(
     errors = (values[..., 1:, :, :] - truth).abs_().amax((-1, -3))
     tolerance = torch.finfo(points.dtype).eps ** 0.65 * truth.abs().mean((-1, -3))
     at_one_point = low == high  # as at the start of many simulations; there is then only one pair
-    if not ((errors <= tolerance) | at_one_point[..., 0]).all():
+    if not ((errors <= tolerance) | (at_one_point | low.isnan())[..., 0]).all():
         return None
     return torch.where(at_one_point, truth[..., 0, :, :1], values[..., 0, :, :count]).mT
 

@@ -88,6 +88,11 @@ class MeanFieldSDE:
                 points = self.initial.sample(shape).reshape(*shape, -1)
         else:
             points = self._initial_points()
+            if points.shape == shape[-1:] and len(points) > 3:
+                raise InputError(
+                    f"`initial` has {len(points):,} numbers, as many as there are particles. Give "
+                    "initial[:, None] for one start a particle, or initial[None] for one point."
+                )
             if not fits(points.shape[:-1], shape):
                 raise InputError(
                     f"`initial` has shape {tuple(points.shape)}; it must be one point (d,), or one for "
@@ -110,16 +115,23 @@ class MeanFieldSDE:
         return value
 
     def check_leading_axes(self, s: State, p: Parameters) -> None:
-        """A function that mixes times or replicates, as s.x.mean(0) does, would be wrong in silence."""
+        """A function that mixes times or replicates, as s.x.mean(0) does, would be wrong in silence.
+
+        With NaN at all but the last of them, mixing shows whatever the parameters and the data are.
+        """
         functions = {"drift": self.drift_at, "diffusion": self.diffusion_at}
         functions |= {f"memory {name!r}": memory.observe for name, memory in self.memory.items()}
+        last, blanked = s.last(), s.blank_before_last()
         for role, function in functions.items():
-            alone, rank = function(s.last(), p), s.x.ndim + (self.dense and role == "diffusion")
-            among = with_rank(function(s, p), rank)[-1]
+            alone, rank = function(last, p), s.x.ndim + (self.dense and role == "diffusion")
+            try:
+                among = with_rank(function(blanked, p), rank)[-1]
+            except InputError:  # it refuses NaN
+                among = with_rank(function(s, p), rank)[-1]
             rounding = (1e-3 * alone.nan_to_num(0).abs().max()).maximum(
                 8 * torch.finfo(s.x.dtype).eps * s.x.abs().max()
             )
-            if (among - alone).nan_to_num(0).abs().max() > rounding:
+            if (among - alone).nan_to_num(0).abs().max() > rounding or (among.isnan() > alone.isnan()).any():
                 raise InputError(
                     f"The model's {role} depends on the leading axes of s.x, which hold times or replicates. "
                     "Count axes from the end, as in s.x[..., :1], and take means over particles with s.law."

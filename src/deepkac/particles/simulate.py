@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepkac.core.checks import positive_number, whole_number
+from deepkac.core.checks import positive_number, require_instance, whole_number
 from deepkac.core.errors import InputError, choose
 from deepkac.core.noise import Noise
 from deepkac.particles.interpolation import Interpolator
@@ -57,6 +57,7 @@ def simulate(
     such as the law's mean, to store at every step. `noise` replaces the seed's standard normals, as
     (steps, [replicates,] particles, m). `dtype` is float32 unless `initial` or `noise` is float64.
     """
+    require_instance("model", model, MeanFieldSDE)
     steps, horizon = whole_number("steps", steps), positive_number("horizon", horizon)
     batch = () if replicates is None else (whole_number("replicates", replicates),)
     shape, h = (*batch, whole_number("particles", particles)), horizon / steps

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from deepkac.core.errors import InputError
+from deepkac.core.errors import DeepkacError, InputError
 from deepkac.particles.law import Law
 from deepkac.particles.parameters import Parameters
 
@@ -50,6 +50,17 @@ class State:
         memory = Memories(self.memory._names, lambda name: self.memory[name][-1])
         return State(self.t[-1] if self.t.ndim else self.t, self.x[-1], self.law.last(), memory)
 
+    def blank_before_last(self) -> "State":
+        """The same state, with NaN at every other index of the first leading axis."""
+        x = _blanked(self.x)
+        return State(
+            self.t, x, self.law.of(x), Memories(self.memory._names, lambda name: _blanked(self.memory[name]))
+        )
+
+
+def _blanked(values: Tensor) -> Tensor:
+    return torch.cat([torch.full_like(values[:-1], torch.nan), values[-1:]])
+
 
 Function = Callable[[State, Parameters], Any]
 
@@ -73,13 +84,27 @@ class _Casting(TorchFunctionMode):
 def evaluate(role: str, function: Function, s: State, p: Parameters) -> Tensor:
     """Call a user's function, and give its result the state's dtype and device."""
     try:
-        value = function(s, p)
-    except RuntimeError:  # a fit is in float64, and torch will not multiply that by a float32 matrix
-        with _Casting(s.x.dtype):
-            value = function(s, p)
+        value = _called(function, s, p)
+    except DeepkacError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The model's {role} raised {type(error).__name__}: {error}\nIt is a function of (s, p), "
+            "written in torch. s has the tensors t, x, law.mean, law.variance, law.std and memory.NAME, and "
+            "the methods law.expect(f) and law.pairwise(kernel), for f(x) and kernel(x, y). p.NAME is a "
+            "parameter."
+        ) from error
     if value is None:
         raise InputError(f"The model's {role} returned None; it must return a tensor or a number.")
     return torch.as_tensor(value, dtype=s.x.dtype, device=s.x.device)
+
+
+def _called(function: Function, s: State, p: Parameters) -> Any:
+    try:
+        return function(s, p)
+    except RuntimeError:  # a fit is in float64, and torch will not multiply that by a float32 matrix
+        with _Casting(s.x.dtype):
+            return function(s, p)
 
 
 def fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:

@@ -11,6 +11,7 @@ from deepkac.core.estimate import Estimate
 from deepkac.particles.diagnosis import law_noise
 from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.panel import Panel, count_by_time
+from deepkac.particles.paths import date_text
 from deepkac.particles.residuals import check_residuals, has_common_noise
 from deepkac.particles.result import Fit
 from deepkac.particles.sandwich import Sandwich, sandwich
@@ -140,6 +141,12 @@ def _notes(scoring: Scoring, estimator: str) -> Sequence[str]:
     panel, notes = scoring.likelihood.panel, []
     names, scheme = panel.paths.names, panel.paths.scheme
     silent = [name for i, name in enumerate(names) if i not in scoring.likelihood.transition.noisy]
+    if (dates := panel.paths.dates) is not None:
+        steps = panel.paths.times.diff()
+        notes.append(
+            f"Dates run from {date_text(dates[0])} to {date_text(dates[-1])}, in steps of "
+            f"{steps.min():.3g} to {steps.max():.3g} {panel.paths.time_unit}s."
+        )
     if len(names) > 1:
         notes.append(f"Coordinates: {', '.join(names)}.")
     if silent:

@@ -92,6 +92,8 @@ def _in_logs(job: Job) -> Job | None:
         return None
     equation = LogEquation(job.equation, sign)
     try:
-        return replace(job, equation=equation, pilot=run_pilot(equation, job.seed))
+        pilot = run_pilot(equation, job.seed)
     except DeepkacError:  # g underflows, or f/u is not finite
         return None
+    # The logarithm of a g that touches zero is harder than g itself.
+    return None if pilot.rough > job.pilot.rough else replace(job, equation=equation, pilot=pilot)

@@ -50,25 +50,31 @@ def call_checked(
                 torch.autograd.grad(result.sum(), [c for c in copies if c.requires_grad], allow_unused=True)
     except Exception as error:
         raise InputError(
-            f"{call} raised {type(error).__name__}: {error}\nIt must be written in torch, for dtype "
-            f"{arguments['x'].dtype} on {arguments['x'].device}, in batches: {given}. "
-            "It is differentiated, so write a step as (x > 0) or x.floor(), and nothing in place."
+            f"{call} must be written in torch, not NumPy, for dtype {arguments['x'].dtype} on "
+            f"{arguments['x'].device}, in batches: {given}. It is differentiated, so write a step as "
+            f"(x > 0) or x.floor(), and nothing in place.\nIt raised {type(error).__name__}: {error}"
         ) from error
     if not all(map(torch.equal, copies, arguments.values())):
         raise InputError(f"{call} changes its arguments in place. Write `x = x - 1` for `x -= 1`, and so on.")
     wanted = " or ".join(f"({', '.join(shape)}{',' * (len(shape) == 1)})" for shape in shapes)
     if not isinstance(result, Tensor):
+        hint = "Write it with torch operations, and use torch.full_like for a constant."
+        hint = "Take its .values, or use amax or amin." if hasattr(result, "indices") else hint
         raise InputError(
             f"{call} returned a {type(result).__name__}; it must return a torch tensor of shape {wanted}. "
-            "Write it with torch operations, and use torch.full_like for a constant."
+            f"{hint}"
         )
     if not any(_fits(result, shape) for shape in shapes):
-        hint = (
-            "Drop the last axis with .squeeze(-1)." if result.shape[1:] == (1,) and wanted == "(B,)" else ""
-        )
+        hint = "Sum over coordinates with .sum(-1); use t[:, None] beside x."
+        if wanted != "(B,)":
+            hint = (
+                "Use value.expand_as(x) for a constant vector, and value.expand(len(x), -1, -1) for a matrix."
+            )
+        elif result.shape[1:] == (1,):
+            hint = "Drop the last axis with .squeeze(-1)."
         raise InputError(
             f"{call} returned shape {tuple(result.shape)} for {given}; it must return {wanted}, one row for "
-            f"each of the B points. {hint or 'Sum over coordinates with .sum(-1); use t[:, None] beside x.'}"
+            f"each of the B points. {hint}"
         )
     require_finite(call, result, arguments)
     with torch.no_grad():

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from deepkac.core.checks import require_instance
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
 from deepkac.pde.calculus import gradients
@@ -13,8 +14,7 @@ from deepkac.pde.problem import PDE, Box
 class Equation:
     def __init__(self, pde: PDE, device: torch.device | str | None = "cpu") -> None:
         """With no `device`, that of x0."""
-        if not isinstance(pde, PDE):
-            raise InputError(f"Expected a deepkac.PDE; got {type(pde).__name__}.")
+        require_instance("pde", pde, PDE)
         try:
             self.x0 = pde.x0.to(device or pde.x0.device).clone()
         except (RuntimeError, AssertionError) as error:

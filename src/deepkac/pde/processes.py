@@ -49,11 +49,18 @@ class Process(ABC):
         return x.log() if self.multiplicative else x
 
 
-class _ConstantCoefficients(Process):
+class BrownianMotion(Process):
+    """What the arithmetic and the geometric motion share."""
+
     exact = True
 
     def __init__(self, drift: Any = 0.0, volatility: Any = 1.0, *, correlation: Any = None) -> None:
         self.drift = as_numbers("drift", drift, torch.float64)
+        if as_numbers("volatility", volatility).ndim > 1:
+            raise InputError(
+                "volatility is one number, or one for each coordinate. For a matrix give `correlation` as "
+                "well, or use Diffusion."
+            )
         self.volatility = _non_negative("volatility", volatility)
         self.correlation = (
             None if correlation is None else as_numbers("correlation", correlation, torch.float64)
@@ -66,7 +73,7 @@ class _ConstantCoefficients(Process):
         self.inverse = None if self.factor is None else self.factor.inverse()
 
 
-class Brownian(_ConstantCoefficients):
+class Brownian(BrownianMotion):
     """dX = drift·dt + diag(volatility)·L dW, sampled exactly.
 
     `drift` and `volatility` are numbers or have one value a coordinate. L is the lower Cholesky factor of
@@ -80,7 +87,7 @@ class Brownian(_ConstantCoefficients):
         return Loading(self.volatility, self.factor, self.inverse)
 
 
-class GeometricBrownian(_ConstantCoefficients):
+class GeometricBrownian(BrownianMotion):
     """dX = drift·X dt + diag(volatility·X)·L dW, sampled exactly. The arguments are `Brownian`'s."""
 
     multiplicative = True

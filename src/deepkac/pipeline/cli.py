@@ -2,10 +2,12 @@
 
 import argparse
 import os
+import re
 import sys
 import tempfile
 import textwrap
 from collections.abc import Callable, Sequence
+from importlib.metadata import version
 from pathlib import Path
 
 import hydra
@@ -17,7 +19,7 @@ from deepkac.core.errors import InputError
 from deepkac.core.signals import Interrupted
 from deepkac.pipeline import launch
 from deepkac.pipeline.config import plain
-from deepkac.pipeline.folder import CONFIG, RunFolder, read_config
+from deepkac.pipeline.folder import CONFIG, RESULT, RunFolder, read_config
 from deepkac.pipeline.provenance import CONF
 from deepkac.pipeline.store import Store
 from deepkac.pipeline.sweep import PLAN, Sweep, Typed, sweeps_of
@@ -51,10 +53,12 @@ def _dispatch(typed: Typed) -> None:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # where a user's own _target_ is
     first, *rest = typed.words or [""]
-    if typed.words in (["--help"], ["-h"]):
-        _help()
-    elif first in _COMMANDS:
+    if first in _COMMANDS:
         _COMMANDS[first](typed, rest)
+    elif {"--help", "-h"} & set(typed.words):
+        _help()
+    elif "--version" in typed.words:
+        print(f"deepkac {version('deepkac')}")
     else:
         _run_hydra(typed, typed.words)
 
@@ -73,7 +77,9 @@ def _help() -> None:
 
 def _run_hydra(typed: Typed, words: list[str], config_name: str = "config") -> None:
     # Hydra wants all overrides side by side, which users have no reason to know.
-    overrides = get_args_parser().parse_intermixed_args(words).overrides
+    arguments = get_args_parser().parse_intermixed_args(words)
+    overrides = arguments.overrides
+    _check_choices(overrides, arguments.config_dir)
     flags = [word for word in words if word not in overrides]
     if typed.resumes:
         overrides.append(f"hydra.sweep.dir={QuotedString(str(typed.resumes), Quote.single).with_quotes()}")
@@ -83,6 +89,21 @@ def _run_hydra(typed: Typed, words: list[str], config_name: str = "config") -> N
             hydra.main(str(CONF), config_name, version_base="1.3")(launch.start)()
     finally:
         sys.argv = argv
+
+
+def _check_choices(overrides: list[str], own_folder: str | None) -> None:
+    """Hydra answers an unknown choice with its search path, and does not say how to extend that."""
+    if any("hydra.searchpath" in word for word in overrides):
+        return
+    roots = [CONF, *([Path(own_folder)] if own_folder else [])]
+    for group, _, value in (word.lstrip("+").partition("=") for word in overrides):
+        if group in ("pde", "sde", "solver") and re.fullmatch(r"[\w,-]+", value) and value != "null":
+            known = sorted({file.stem for root in roots for file in (root / group).glob("*.yaml")})
+            for choice in sorted(set(value.split(",")) - set(known)):
+                raise InputError(
+                    f"Unknown {group} {choice!r}. Choose one of: {', '.join(known)}. For one of your own, "
+                    f"write DIR/{group}/{choice}.yaml and add --config-dir DIR."
+                )
 
 
 def _resume(typed: Typed, words: list[str]) -> None:
@@ -113,7 +134,10 @@ def _repeat(typed: Typed, words: list[str]) -> None:
 
 
 def _report(typed: Typed, words: list[str]) -> None:
-    Sweep.open(_folder("report", words)).report()
+    path = _folder("report", words)
+    if (path / CONFIG).exists() and not (path / PLAN).exists():
+        raise InputError(f"{path} is one run, whose results are in its {RESULT}. A report is for a sweep.")
+    Sweep.open(path).report()
 
 
 def _ui(typed: Typed, words: list[str]) -> None:

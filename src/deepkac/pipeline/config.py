@@ -1,10 +1,14 @@
 """From configs to objects, to plain values, and to the config that a run records."""
 
 import inspect
+import re
+import sys
 from pathlib import Path
 from typing import Any
 
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import InstantiationException
+from hydra.types import RunMode
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
@@ -26,6 +30,9 @@ def build(node: DictConfig | None, **given: Any) -> Any:
         cause = error.__cause__ or error
         if isinstance(cause, DeepkacError):
             raise cause from None
+        module, _, attribute = str(name).rpartition(".")
+        if module in sys.modules and not hasattr(sys.modules[module], attribute):
+            raise InputError(f"The module {module} has no {attribute!r}. Correct the _target_.") from error
         raise InputError(
             f"Cannot build {name}: {cause.__cause__ or cause}. A _target_ is module.name, for a module "
             "that is installed or in the working directory."
@@ -72,4 +79,24 @@ def resolved(cfg: DictConfig, hydra: Any) -> DictConfig:
         ]
         if len({file.resolve() for file in files if file.exists()}) == 2:
             raise InputError(f"{files[1]} has the name of a built-in file, which hides it. Rename it.")
+    if str(cfg.task.get("_target_")).startswith("deepkac."):
+        _refuse_unread_keys(cfg, values.get("choices", choices)["task"], hydra.overrides.task)
     return OmegaConf.create({"choices": dict(reversed(choices.items()))} | values)
+
+
+def _refuse_unread_keys(cfg: DictConfig, task: str, overrides: list[str]) -> None:
+    """Hydra answers `dim=10` by suggesting `+dim=10`, which would run the default problem in silence."""
+    added = {re.split("[.=@]", word.lstrip("+"))[0] for word in overrides if word.startswith("+")}
+    if not (added := {key for key in added if key in cfg and f"${{{key}" not in OmegaConf.to_yaml(cfg)}):
+        return
+    usual = GlobalHydra.instance().config_loader().load_configuration("config", [f"task={task}"], RunMode.RUN)
+    for key in sorted(added - set(map(str, usual))):
+        homes = [
+            f"{group}.{key}" for group, node in plain(cfg).items() if isinstance(node, dict) and key in node
+        ]
+        remedy = (
+            f"Did you mean {' or '.join(homes)}?"
+            if homes
+            else "Remove it, or choose the task that it is for."
+        )
+        raise InputError(f"task={task} does not read {key}, so it would have no effect. {remedy}")

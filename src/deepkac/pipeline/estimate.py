@@ -7,6 +7,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from deepkac.core.errors import InputError
 from deepkac.core.training import Runtime
 from deepkac.particles.fit import check_options, fit
 from deepkac.particles.result import Fit
@@ -33,7 +34,11 @@ class EstimateTask(Task):
         else:
             from deepkac.particles.observations.read import read_paths
 
-            paths = read_paths(self.source, **self.data)
+            try:
+                paths = read_paths(self.source, **self.data)
+            except InputError as error:
+                hint = "On the command line these options begin with data., as in 'data.decimal=\",\"'."
+                raise InputError(f"{error}\n{hint}") from error
         return fit(self.model, paths, runtime=runtime, **self.options)
 
     def observe(self, module: Any) -> dict[str, float]:

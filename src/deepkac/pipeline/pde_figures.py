@@ -26,7 +26,7 @@ def plot_errors(history: History, seconds: float, errors: dict[str, float], path
                 panel.plot(seconds, errors[short], "o", color=colour, label=short.replace("_", " "))
         logarithmic(panel, "y")
         panel.set(xlabel="seconds", ylabel="relative error" if errors else "")
-        panel.legend(frameon=False, fontsize="small")
+        panel.legend(fontsize="small")
 
 
 def plot_traces(traces: Traces, path: Path) -> None:

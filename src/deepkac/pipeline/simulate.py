@@ -4,7 +4,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from deepkac.core.errors import InputError
+from deepkac.core.checks import require_instance
 from deepkac.core.training import Runtime
 from deepkac.particles.model import MeanFieldSDE
 from deepkac.particles.paths import Paths
@@ -17,10 +17,7 @@ from deepkac.pipeline.terminal import aligned
 
 def build_model(cfg: DictConfig) -> MeanFieldSDE:
     model = build(cfg.sde)
-    if not isinstance(model, MeanFieldSDE):
-        raise InputError(
-            f"The _target_ of sde must give a deepkac.MeanFieldSDE; it gave {type(model).__name__}."
-        )
+    require_instance("What the _target_ of sde gives", model, MeanFieldSDE)
     cfg.sde.update({name: value for name, value in model.values.items() if cfg.sde.get(name, 0) is None})
     return model
 

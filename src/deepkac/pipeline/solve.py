@@ -5,7 +5,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from deepkac.core.errors import InputError
+from deepkac.core.checks import require_instance
 from deepkac.core.estimate import Estimate
 from deepkac.core.training import Runtime
 from deepkac.pde.accuracy import Scorer
@@ -26,10 +26,7 @@ MAIN_ERRORS = {"value": "the value", "raw_value": "the raw value", "u": "u", "z"
 class SolveTask(Task):
     def __init__(self, cfg: DictConfig) -> None:
         self.pde = build(cfg.pde)
-        if not isinstance(self.pde, PDE):
-            raise InputError(
-                f"The _target_ of pde must give a deepkac.PDE; it gave {type(self.pde).__name__}."
-            )
+        require_instance("What the _target_ of pde gives", self.pde, PDE)
         if recipe := getattr(self.pde, "recipe", None):
             cfg.pde.update({key: value for key, value in recipe["arguments"].items() if key in cfg.pde})
         parts = {name: part for name in ("network", "optimizer") if (part := build(cfg[name])) is not None}
@@ -95,7 +92,7 @@ class SolveTask(Task):
         ]
         if truth is not None:
             source = f", by {BASELINES[self.baseline]}" if self.baseline else ""
-            spread = f" (standard error {truth.stderr:.2g}{source})" if truth.stderr else ""
-            rows.append(("reference", f"{truth.mean:.8g}{spread}"))
+            sampled = f"{truth} (standard error {truth.stderr:.2g}{source})"
+            rows.append(("reference", sampled if truth.half_width else f"{truth.mean:.8g}"))
         rows += [(f"relative error of {MAIN_ERRORS[name]}", f"{error:.1e}") for name, error in errors.items()]
         return aligned([*rows, ("time", f"{solution.seconds:.1f} s")])

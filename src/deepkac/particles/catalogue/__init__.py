@@ -40,7 +40,7 @@ def linear(
         drift=_linear_drift,
         diffusion=_sigma,
         parameters={"theta": theta, "beta": beta, "sigma": Positive(sigma)},
-        initial=[x0] * whole_number("dim", dim),
+        initial=[[x0] * whole_number("dim", dim)],
     )
 
 

@@ -155,10 +155,13 @@ def _times(
         if are_dates:
             given = parse_dates(distinct.cast(pa.string()).to_pylist(), spelling)
         if isinstance(given, int):
+            cell, text = table.cell(position, int(rows[(codes == given).argmax()])), distinct[given].as_py()
+            fault = (
+                f'does not match date_format="{spelling}"' if spelling else "is not a time like the others"
+            )
             raise InputError(
-                f"{table.cell(position, int(rows[(codes == given).argmax()]))} holds "
-                f"{distinct[given].as_py()!r}, which is not a time like the others. Correct it, or give the "
-                "dates' spelling as date_format=."
+                f"{cell} holds {text!r}, which {fault}. Correct it, or give the dates' spelling in "
+                "strftime's codes, as in date_format='%d.%m.%Y' for 31.12.2020."
             )
     axis = time_axis(given, layout.time_unit)
     return TimeAxis(axis.times, axis.positions[codes], axis.dates, axis.unit)

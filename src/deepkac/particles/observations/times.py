@@ -78,31 +78,35 @@ def parse_dates(texts: list[str], spelling: str | None) -> np.ndarray | int:
     """Dates in UTC; or else the position of the first text that is no date, or not spelt like the rest."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pandas remarks on every guess at the order of day and month
-        if spelling:
-            readings = [_read(texts, spelling)]
-        elif not np.isnat((iso := _read(texts, "ISO8601"))[0]) or not texts[0][:4].strip("0123456789"):
-            year_first = all(text[:4].isdigit() for text in texts)  # as in 2020Q1 and 2020 Jan 5
-            readings = [_read(texts, "mixed") if year_first and np.isnat(iso).any() else iso]
-        elif all(":" in text[:3] for text in texts):
-            return _clock_times(texts)
-        else:
-            guesses = {guess_datetime_format(texts[0], dayfirst=first) for first in (False, True)} - {None}
-            guesses |= {f"%{a}{mark}%{b}{mark}%y" for a, b in ("dm", "md") for mark in "/.-"} | {"%b-%y"}
-            readings = [_read(texts, guess) for guess in sorted(guesses)]
-            if all(any(letter.isalpha() for letter in text[:6]) for text in texts):  # months are named
-                readings = [dates for dates in readings if not np.isnat(dates).any()] or [
-                    _read(texts, "mixed")
-                ]
-    whole = [dates for dates in readings if not np.isnat(dates).any()]
+        readings = {spelling: _read(texts, spelling)} if spelling else _guessed_readings(texts)
+    whole = {guess: dates for guess, dates in readings.items() if not np.isnat(dates).any()}
     if not whole:
-        return int(np.isnat(min(readings, key=lambda dates: np.isnat(dates).sum())).argmax())
-    for other in whole[1:]:
-        if (other != whole[0]).any():
+        return int(np.isnat(min(readings.values(), key=lambda dates: np.isnat(dates).sum())).argmax())
+    (first, dates), *others = whole.items()
+    for guess, other in others:
+        if (other != dates).any():
             raise InputError(
-                f"The date {texts[(other != whole[0]).argmax()]!r} can be read with the day or the month "
-                'first, and no other date settles which. Pass date_format="%d/%m/%Y", "%m/%d/%Y" or the like.'
+                f"The date {texts[(other != dates).argmax()]!r} can be read with the day or the month first, "
+                f'and no other date settles which. Pass date_format="{first}" or "{guess}".'
             )
-    return whole[0]
+    return dates
+
+
+def _guessed_readings(texts: list[str]) -> dict[str, np.ndarray]:
+    """The texts as read in each spelling that they may have."""
+    iso = _read(texts, "ISO8601")
+    if not np.isnat(iso[0]) or not texts[0][:4].strip("0123456789"):
+        year_first = all(text[:4].isdigit() for text in texts)  # as in 2020Q1 and 2020 Jan 5
+        return {"mixed": _read(texts, "mixed")} if year_first and np.isnat(iso).any() else {"ISO8601": iso}
+    if all(":" in text[:3] for text in texts):
+        return {"clock": pd.to_timedelta(texts, errors="coerce").to_numpy()}
+    guesses = {guess_datetime_format(texts[0], dayfirst=first) for first in (False, True)} - {None}
+    guesses |= {shape.replace("/", mark) for shape in ("%d/%m/%y", "%m/%d/%y", "%m/%Y") for mark in "/.-"}
+    readings = {guess: _read(texts, guess) for guess in sorted(guesses | {"%b-%y"})}
+    has_named_months = all(any(letter.isalpha() for letter in text[:6]) for text in texts)
+    if has_named_months and all(np.isnat(dates).any() for dates in readings.values()):
+        return {"mixed": _read(texts, "mixed")}
+    return readings
 
 
 def _read(texts: list[str], spelling: str) -> np.ndarray:
@@ -110,8 +114,3 @@ def _read(texts: list[str], spelling: str) -> np.ndarray:
         return pd.to_datetime(texts, format=spelling, errors="coerce", utc=True).tz_localize(None).to_numpy()
     except ValueError as error:
         raise InputError(f"date_format={spelling!r} cannot be used: {error}") from error
-
-
-def _clock_times(texts: list[str]) -> np.ndarray | int:
-    spans = pd.to_timedelta(texts, errors="coerce").to_numpy()
-    return int(np.isnat(spans).argmax()) if np.isnat(spans).any() else spans

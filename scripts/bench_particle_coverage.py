@@ -1,6 +1,6 @@
 """How often 95% intervals cover the truth, for every catalogue model: N = 200, 50 steps, T = 5.
 
-    python scripts/particle_coverage.py [--replicates 400] [--seed 0] [MODEL ... | --common-noise]
+    python scripts/bench_particle_coverage.py [--replicates 400] [--seed 0] [MODEL ... | common_noise]
 
 The data come from a much finer scheme, and the fits are not told so. Exits with 1 if the default
 estimator covers less than 92% or more than 98% of the time, or if Euler's passes on `linear`.
@@ -9,9 +9,11 @@ estimator covers less than 92% or more than 98% of the time, or if Euler's passe
 import argparse
 import sys
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import torch
+from measuring import heading, in_parallel, line
 
 import deepkac as dk
 from deepkac.core.noise import Noise
@@ -65,7 +67,7 @@ def study(
     return rows
 
 
-def common_noise(replicates: int, seed: int, substeps: int = 50) -> None:
+def common_noise(replicates: int, seed: int, substeps: int = 50) -> dict[str, float]:
     """`linear` with a correlation of 0.37 between any two particles' noise."""
     model, noise, steps = MODELS["linear"](), Noise(seed, "common"), STEPS * substeps
     truth, counts = model.values, Counter[str]()
@@ -85,33 +87,38 @@ def common_noise(replicates: int, seed: int, substeps: int = 50) -> None:
         counts["compare picks the absent memory"] += dk.compare(fits["time"], larger).best == "memory"
         counts["AIC picks it"] += larger.aic < fits["time"].aic
         counts["BIC picks it"] += larger.bic < fits["time"].bic
-    for event, count in counts.items():
-        print(f"{event}: {count / replicates:.1%}")
+    return {event: count / replicates for event, count in counts.items()}
+
+
+def measure(name: str, replicates: int, seed: int) -> Any:
+    if name == "common_noise":
+        return common_noise(replicates // 2, seed)
+    model = MODELS[name]()
+    values = fine_values(model, replicates, seed * len(MODELS) + list(MODELS).index(name))
+    euler = {} if name == "cucker_smale" else study(model, values, "euler")  # it would double the time
+    return study(model, values, "corrected"), euler
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("models", nargs="*", default=["cucker_smale", *MODELS, "common_noise"])
     parser.add_argument("--replicates", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--common-noise", action="store_true")
     options, passed = parser.parse_args(), True
-    if options.common_noise:
-        common_noise(options.replicates, options.seed)
-        return 0
-    print("| Model | Parameter | Default covers | Bias / sd | Stderr / sd | Euler covers | Bias / sd |")
-    print("|---|---|---|---|---|---|---|")
-    for name in options.models:
-        model = MODELS[name]()
-        values = fine_values(model, options.replicates, options.seed * len(MODELS) + list(MODELS).index(name))
-        default = study(model, values, "corrected")
-        euler = {} if name == "cucker_smale" else study(model, values, "euler")  # it would double the time
+    names = list(dict.fromkeys(options.models))
+    jobs = [(name, options.replicates, options.seed) for name in names]
+    results = dict(zip(names, in_parallel(measure, jobs), strict=True))
+    shared = results.pop("common_noise", {})
+    heading("Model", "Parameter", "Default covers", "Bias / sd", "Stderr / sd", "Euler covers", "Bias / sd")
+    for name, (default, euler) in results.items():
         for label, (covered, bias, ratio) in default.items():
-            cells = f"{covered:.1%} | {bias:+.2f} | {ratio:.2f} | "
-            cells += f"{euler[label][0]:.1%} | {euler[label][1]:+.2f}" if euler else "not run |"
-            print(f"| `{name}` | `{label}` | {cells} |", flush=True)
+            others = (f"{euler[label][0]:.1%}", f"{euler[label][1]:+.2f}") if euler else ("not run", "")
+            line(f"`{name}`", f"`{label}`", f"{covered:.1%}", f"{bias:+.2f}", f"{ratio:.2f}", *others)
             passed &= 0.92 <= covered <= 0.98
         passed &= name != "linear" or min(row[0] for row in euler.values()) < 0.92
+    heading("With common noise", "Share of data sets")
+    for event, share in shared.items():
+        line(event, f"{share:.1%}")
     return 0 if passed else 1
 
 
