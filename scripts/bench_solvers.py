@@ -46,8 +46,9 @@ def sweep(name, *words):
         abs(record.metrics["value"] - record.details["reference"]) <= record.metrics["half_width"]
         for record in finished
     )
+    minutes = (time.perf_counter() - started) / 60
     print(
-        f"\n{len(records)} of {opened.plan.jobs} jobs ended in {(time.perf_counter() - started) / 60:.1f} minutes. "
+        f"\n{len(records)} of {opened.plan.jobs} jobs ended in {minutes:.1f} minutes. "
         f"{len(finished)} gave an interval, and {covered} of those held the true value."
     )
     return records

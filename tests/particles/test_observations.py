@@ -197,3 +197,12 @@ def test_the_formats_that_an_ambiguous_date_suggests_can_be_used():
         dk.read_paths(frame, time="day", time_unit="day", date_format="DD.MM.YYYY")
     months = frame.assign(day=["01/2015", "02/2015", "03/2015"])
     assert dk.read_paths(months, time="day", time_unit="day").times.tolist() == [0, 31, 59]
+
+
+def test_labels_that_look_like_formulas_are_saved_as_text_and_read_back(tmp_path):
+    units = ["=1+1", "@home"]
+    paths = dk.Paths(times=torch.arange(3.0), values=torch.rand(3, 2, 1), units=units, coordinates=["+x"])
+    paths.save(tmp_path / "paths.csv")
+    assert not re.search('"[=+@]', (tmp_path / "paths.csv").read_text())
+    again = dk.read_paths(tmp_path / "paths.csv")
+    assert (again.units, again.names) == (units, ["+x"])

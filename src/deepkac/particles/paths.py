@@ -13,6 +13,7 @@ from torch import Tensor
 
 from deepkac.core.errors import InputError, choose
 from deepkac.core.files import atomic_path
+from deepkac.core.spreadsheets import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,9 +128,11 @@ class Paths:
         import pyarrow as pa
         from pyarrow import csv
 
+        units = None if self.units is None else [as_text(unit) for unit in self.units]
+        frame = dataclasses.replace(self, units=units, coordinates=list(map(as_text, self.names))).to_frame()
         with path.open("wb") as file:
             file.write(f"# {STAMP} {self.stamp()}\n".encode())
-            csv.write_csv(pa.Table.from_pandas(self.to_frame(), preserve_index=False), file)
+            csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), file)
 
 
 def read_stamp(text: str | None) -> dict[str, Any]:

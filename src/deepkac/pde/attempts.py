@@ -38,7 +38,15 @@ def best_attempt(method: Solver, job: Job, tolerance: float | None) -> tuple[Sol
         solved.append((attempt(method, tried[-1], tolerance), tried[-1]))
     solution, chosen = min(solved, key=lambda pair: pair[0].value.half_width)
     solution.diagnostics["attempts"] = float(len(tried))
-    return solution, chosen
+    return replace(solution, value=reconciled(solution.value, [each.value for each, _ in solved])), chosen
+
+
+def reconciled(narrowest: Estimate, estimates: list[Estimate]) -> Estimate:
+    """Of two intervals that do not meet one is wrong, and it may be the narrower. The result holds both."""
+    lows, highs = zip(*(estimate.interval for estimate in estimates), strict=True)
+    if max(lows) <= min(highs):
+        return narrowest
+    return Estimate((min(lows) + max(highs)) / 2, narrowest.stderr, (min(lows), max(highs)))
 
 
 def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from deepkac.core.files import atomic_path
+from deepkac.core.spreadsheets import as_text
 from deepkac.pipeline.folder import FINISHED, RunFolder
 from deepkac.pipeline.groups import grouped, mean_and_spread
 from deepkac.pipeline.sweep_figures import plot_errors
@@ -63,10 +64,6 @@ def _cell(metric: str, mean: float, spread: float) -> str:
 
 
 def _csv(rows: list[list[Any]]) -> str:
-    def as_text(cell: Any) -> Any:
-        is_formula = isinstance(cell, str) and re.match(r"[=+@\t\r-](?![\d.]+(e[+-]?\d+)?$)", cell)
-        return f"'{cell}" if is_formula else cell
-
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)
     return text.getvalue()

@@ -13,6 +13,7 @@ import torch
 
 from deepkac.core.checks import positive_number
 from deepkac.core.errors import InputError, choose
+from deepkac.core.spreadsheets import as_given
 from deepkac.particles.observations.arrange import Layout, arrange
 from deepkac.particles.observations.arrays import arrange_arrays, load_arrays
 from deepkac.particles.observations.delimited import read_delimited
@@ -97,6 +98,8 @@ def _from_table(table: Table, options: Layout) -> Paths:
     if not isinstance(options.time, str | int | None):
         raise InputError("For a table, `time` is the name of a column. Add the times to the table as one.")
     axis, values, labels = arrange(table, options)
+    if stamp and table.separator:
+        labels = {key: [as_given(label) for label in given] for key, given in labels.items()}
     return _paths(axis, values, stamp, notes=table.notes, **labels)
 
 
