@@ -1,6 +1,6 @@
 """The default solver against its accuracy targets, the coverage of its intervals, and its growth with d.
 
-    python scripts/bench_accuracy.py [targets] [unseen] [coverage] [scaling] [thorough]
+    python scripts/bench_accuracy.py [unseen] [targets] [coverage] [scaling] [thorough]
 
 Seconds and GB are those of the whole command, for seed 0, with nothing else running.
 """
@@ -12,12 +12,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import unseen_equations
 from measuring import command, heading, in_parallel, line, short
-from unseen_equations import HELD_OUT, TUNING
+from unseen_equations import HELD_OUT, UNSEEN
 
 import deepkac as dk
+from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
-from deepkac.pde.catalogue import EQUATIONS
 
 TARGETS = {  # relative errors in the value, in u and in z
     "hjb": (3e-5, 1e-4, 5e-3),
@@ -37,7 +38,6 @@ TARGETS = {  # relative errors in the value, in u and in z
     "hjb dim=1000": (3e-5, 1e-4, 2e-2),
     "oscillating_square dim=10 horizon=2.5": (2e-3, 3e-3, 5e-3),
 }
-UNSEEN = TUNING | HELD_OUT
 MEASURES = ("value", "u", "z")
 SEEDS, QUICK_SEEDS = range(3), range(6)
 
@@ -59,7 +59,8 @@ def by_command(row, effort, seed):
 def by_library(row, effort, seed):
     name, *settings = row.split()
     arguments = {key: json.loads(value) for key, value in (setting.split("=") for setting in settings)}
-    pde = UNSEEN[name] if name in UNSEEN else EQUATIONS[name](**arguments)
+    # Through its module, so that a worker imports the equations, which cannot be sent to it.
+    pde = unseen_equations.UNSEEN.get(name) or catalogue.EQUATIONS[name](**arguments)
     try:
         solution = dk.solve(pde, effort=effort, seed=seed)
     except dk.NumericalError:
@@ -154,8 +155,8 @@ def single_runs(rows, effort):
 
 
 PARTS = {
-    "targets": targets,
     "unseen": unseen,
+    "targets": targets,
     "coverage": coverage,
     "scaling": lambda: single_runs(["hjb dim=10", "hjb", "hjb dim=1000", "hjb dim=10000"], "default"),
     "thorough": lambda: single_runs(["barenblatt", "hjb"], "thorough"),

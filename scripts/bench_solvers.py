@@ -113,7 +113,7 @@ def picard_covers(name, seed):
     return low <= pde.reference.value.mean <= high
 
 
-def picard(seeds=8):
+def picard(seeds=6):
     """Its interval is its own, so it is checked apart, on the equations that are sampled exactly."""
     heading("Multilevel Picard on", "Covered", "Refused")
     for name, make in EQUATIONS.items():

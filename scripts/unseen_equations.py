@@ -341,3 +341,4 @@ HELD_OUT = {
     make.__name__: make()
     for make in (risky_exchange, ambiguous_asian, burgers_shock, recursive_utility, seasonal_friction)
 }
+UNSEEN = TUNING | HELD_OUT
