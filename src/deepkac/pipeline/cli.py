@@ -79,7 +79,8 @@ def _run_hydra(typed: Typed, words: list[str], config_name: str = "config") -> N
     # Hydra wants all overrides side by side, which users have no reason to know.
     arguments = get_args_parser().parse_intermixed_args(words)
     overrides = arguments.overrides
-    _check_choices(overrides, arguments.config_dir)
+    if not arguments.config_path:
+        _check_choices(overrides, arguments.config_dir)
     flags = [word for word in words if word not in overrides]
     if typed.resumes:
         overrides.append(f"hydra.sweep.dir={QuotedString(str(typed.resumes), Quote.single).with_quotes()}")
