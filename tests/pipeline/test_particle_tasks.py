@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from omegaconf import OmegaConf
 
+import deepkac as dk
 from deepkac.particles import catalogue
+from deepkac.pipeline.particle_figures import profile_curve
 
 SMALL = ["particles=40", "steps=20", "substeps=2", "horizon=2"]
 
@@ -98,3 +100,13 @@ def test_the_figures_of_the_paper(deepkac):
         "figure2.png",
     ]
     assert len(deepkac.read("a")["figure2"]["particle"]) == 257
+
+
+def test_a_large_fit_draws_its_profile_from_three_points_and_loses_nothing():
+    model = catalogue.linear()
+    fit = dk.fit(model, dk.simulate(model, particles=20_000, steps=50, horizon=2.0))
+    values, heights, stride = profile_curve(fit, "sigma")
+    assert len(values[::stride]) == 3
+    grid, exact = fit.profile("sigma")
+    assert values[::5] == pytest.approx(grid)
+    assert heights[::5] == pytest.approx(exact, abs=0.01 * np.ptp(exact))

@@ -14,6 +14,7 @@ from deepkac.pipeline.figures import figure, literal
 
 _COORDINATES, _PATHS, _PROFILES = 4, 12, 12  # the most that are drawn
 _TIMES, _UNITS = 500, 5000
+_MANY_INCREMENTS = 10**6
 
 
 def _thinned(values: torch.Tensor) -> tuple[slice, torch.Tensor]:
@@ -47,13 +48,27 @@ def plot_paths(paths: Paths, title: str, folder: Path) -> None:
         axes[0].legend(frameon=False, fontsize="small")
 
 
+def profile_curve(fit: Fit, name: str) -> tuple[np.ndarray, np.ndarray, int]:
+    """A profile's curve, and the stride of the points on it that were computed.
+
+    Each of those is a pass over the data. Many increments make the curve a parabola, which three fix.
+    """
+    if fit.increments >= _MANY_INCREMENTS and name not in (*fit.weak, *fit.unidentified):
+        values, heights = fit.profile(name, points=3)
+        if np.isfinite(heights).all():
+            between = np.linspace(values[0], values[-1], 41)
+            return between, np.polynomial.Polynomial.fit(values, heights, 2)(between), 20
+    return *fit.profile(name), 1
+
+
 def plot_profiles(fit: Fit, truth: Mapping[str, float], path: Path) -> None:
     names = list(fit.parameters)[:_PROFILES]
     columns = min(len(names), 3)
     with figure(path, columns=columns, rows=math.ceil(len(names) / columns), title="Profiles") as axes:
         for panel, name in zip(axes, names, strict=False):
             estimate = fit.parameters[name]
-            panel.plot(*fit.profile(name), ".-", color="C7", label="Euler likelihood")
+            values, heights, computed = profile_curve(fit, name)
+            panel.plot(values, heights, ".-", markevery=computed, color="C7", label="Euler likelihood")
             panel.axvline(estimate.mean, color="C0", label=f"{fit.estimator} estimate")
             if math.isfinite(estimate.stderr):
                 panel.axvspan(*estimate.interval, color="C0", alpha=0.15, lw=0, label="95% interval")
