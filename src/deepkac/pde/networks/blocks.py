@@ -44,7 +44,8 @@ class FeedForward(nn.Module):
 class StackedFeedForward(nn.Module):
     """`count` separate feed-forward networks, all run by one batched product a layer.
 
-    With `normalised`, the inputs and every layer's outputs are batch-normalised.
+    With `normalised`, the inputs and every layer's outputs are batch-normalised. The first output is zero,
+    except that a normalised one may be `random_start`, as in the original Deep BSDE.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class StackedFeedForward(nn.Module):
         depth: int,
         activation: str,
         normalised: bool,
+        random_start: bool,
     ) -> None:
         super().__init__()
         sizes, self.activation = [inputs, *[width] * depth, outputs], getattr(functional, activation)
@@ -68,6 +70,9 @@ class StackedFeedForward(nn.Module):
         self.biases = nn.ParameterList(torch.zeros(count, size, 1) for size in sizes[1:] if not normalised)
         if not normalised:
             nn.init.zeros_(self.weights[-1])
+        elif not random_start:
+            for parameter in self.norms[-1].parameters():
+                nn.init.zeros_(parameter)
 
     def forward(self, inputs: Tensor, networks: slice, learning: bool) -> Tensor:
         """(n, B, inputs) → (n, B, outputs), through n networks. Only `learning` uses batch statistics."""

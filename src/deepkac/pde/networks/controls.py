@@ -47,7 +47,7 @@ class SteeredPaths(PathAnswer):
         self.first_control = None
         if self.design.family == "per_step":
             self.first_control = nn.Parameter(torch.empty(equation.noise_dim).uniform_(-0.1, 0.1))
-        self.network = _build(self.design, equation, dates, width, depth, activation)
+        self.network = _build(self.design, equation, dates, width, depth, activation, scaled)
         self.to(equation.x0)
 
     def start_at(self, y0: Tensor) -> None:
@@ -157,7 +157,7 @@ class SteeredPaths(PathAnswer):
 
 
 def _build(
-    design: Design, equation: Equation, dates: int, width: int, depth: int, activation: str
+    design: Design, equation: Equation, dates: int, width: int, depth: int, activation: str, scaled: bool
 ) -> nn.Module:
     inputs, outputs = equation.dim + (design.family != "per_step") + 2 * design.sees_y, equation.noise_dim
     shape: dict[str, Any] = {"width": width, "depth": depth, "activation": activation}
@@ -169,4 +169,6 @@ def _build(
         return FeedForward(inputs, outputs, shortcut=design.shortcut, residual=design.residual, **shape)
     if design.sees_y:
         return nn.ModuleList(FeedForward(inputs, outputs, residual=True, **shape) for _ in range(dates - 1))
-    return StackedFeedForward(dates - 1, inputs, outputs, normalised=design.normalised, **shape)
+    return StackedFeedForward(
+        dates - 1, inputs, outputs, normalised=design.normalised, random_start=not scaled, **shape
+    )

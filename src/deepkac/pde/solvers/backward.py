@@ -44,7 +44,7 @@ class Backward(DescentSolver):
         batch: int | None = None,
         dates: int | None = None,
     ) -> None:
-        super().__init__(_OPTIMIZER.instead(optimizer))
+        super().__init__(_OPTIMIZER.instead(optimizer), guarded=True)
         self.network = checked_network("backward", network)
         self.given = checked_options("backward", steps_per_date=steps_per_date, batch=batch, dates=dates)
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -45,12 +46,12 @@ class DeepBSDE(DescentSolver):
         initial_value: Sequence[float] | None = None,
         original: bool = False,
     ) -> None:
-        super().__init__(_OPTIMIZER.instead(optimizer))
+        super().__init__(_OPTIMIZER.instead(optimizer), guarded=not original)
         self.network = checked_network("deep_bsde", network)
         self.given = checked_options(
             "deep_bsde", steps=steps, batch=batch, dates=dates, initial_value=initial_value, original=original
         )
-        self.original = original
+        self.original, self.chosen_optimizer = original, optimizer
 
     def check(self, equation: Equation) -> None:
         refuse_region(equation, "deep_bsde")
@@ -69,6 +70,10 @@ class DeepBSDE(DescentSolver):
             dates * self.substeps * self.batch * max(equation.dim, shape["width"]), "`batch` or `dates`"
         )
         require_weights(shape, equation.dim, dates if design.family == "per_step" else 1)
+        if design.family == "per_step" and not self.original:
+            # Each network has a share of the data, and at the usual rate their noise swamps Z.
+            gentle = replace(_OPTIMIZER, learning_rate=min(3e-3, 0.2 / shape["width"]))
+            self.schedule.settings = gentle.instead(self.chosen_optimizer)
         self.learner = SteeredPaths(equation, dates=dates, scaled=not self.original, **shape)
         self.sampled = copy.copy(equation)
         if self.original:

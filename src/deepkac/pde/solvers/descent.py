@@ -8,6 +8,7 @@ from deepkac.core.ranks import average_gradients
 from deepkac.pde.optimizers import Optimizer
 from deepkac.pde.schedule import Schedule
 from deepkac.pde.solvers.base import DeepSolver
+from deepkac.pde.solvers.spikes import SpikeGuard
 
 
 class DescentSolver(DeepSolver):
@@ -16,9 +17,11 @@ class DescentSolver(DeepSolver):
     steps_per_batch = 20
     learner: Any
 
-    def __init__(self, optimizer: Optimizer) -> None:
+    def __init__(self, optimizer: Optimizer, *, guarded: bool = False) -> None:
+        """`guarded` is for losses that are differentiated through f, and so have heavy tails."""
         super().__init__()
         self.schedule = Schedule(optimizer)
+        self.guard = SpikeGuard() if guarded else None
 
     def configure_optimizers(self) -> Any:
         self.descent = self.schedule.optimizer(self.learner.parameters())
@@ -32,6 +35,8 @@ class DescentSolver(DeepSolver):
         self.descent.zero_grad()
         loss.backward(inputs=weights)
         average_gradients(weights)
+        if self.guard is not None:
+            self.guard(weights)
         self.schedule.step(self.descent, loss if watched is None else watched, done, total)
         return {"loss": loss.detach()}
 
