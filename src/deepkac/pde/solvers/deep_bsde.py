@@ -70,8 +70,8 @@ class DeepBSDE(DescentSolver):
             dates * self.substeps * self.batch * max(equation.dim, shape["width"]), "`batch` or `dates`"
         )
         require_weights(shape, equation.dim, dates if design.family == "per_step" else 1)
-        if design.family == "per_step" and not self.original:
-            # Each network has a share of the data, and at the usual rate their noise swamps Z.
+        if design.family == "per_step" and not (design.normalised or self.original):
+            # Each network sees one date of a path. Without normalisation, the usual rate lets noise swamp Z.
             gentle = replace(_OPTIMIZER, learning_rate=min(3e-3, 0.2 / shape["width"]))
             self.schedule.settings = gentle.instead(self.chosen_optimizer)
         self.learner = SteeredPaths(equation, dates=dates, scaled=not self.original, **shape)
