@@ -23,7 +23,7 @@ from deepkac.pde.solvers.options import checked_network, checked_options
 
 _STEPS = {"quick": 600, "default": 3000, "thorough": 15_000}
 _DATES = {"quick": 20, "default": 30, "thorough": 60}
-_OPTIMIZER = Optimizer(name="adam", learning_rate=1e-2, schedule="decay")
+_OPTIMIZER = Optimizer(name="adam", schedule="decay")
 
 
 class DeepBSDE(DescentSolver):
@@ -51,7 +51,7 @@ class DeepBSDE(DescentSolver):
         self.given = checked_options(
             "deep_bsde", steps=steps, batch=batch, dates=dates, initial_value=initial_value, original=original
         )
-        self.original, self.chosen_optimizer = original, optimizer
+        self.original = original
 
     def check(self, equation: Equation) -> None:
         refuse_region(equation, "deep_bsde")
@@ -70,10 +70,10 @@ class DeepBSDE(DescentSolver):
             dates * self.substeps * self.batch * max(equation.dim, shape["width"]), "`batch` or `dates`"
         )
         require_weights(shape, equation.dim, dates if design.family == "per_step" else 1)
-        if design.family == "per_step" and not (design.normalised or self.original):
-            # Each network sees one date of a path. Without normalisation, the usual rate lets noise swamp Z.
-            gentle = replace(_OPTIMIZER, learning_rate=min(3e-3, 0.2 / shape["width"]))
-            self.schedule.settings = gentle.instead(self.chosen_optimizer)
+        # A network for each date sees little data. Without normalisation, the usual rate lets noise swamp Z.
+        is_noisy = design.family == "per_step" and not (design.normalised or self.original)
+        rate = self.schedule.settings.learning_rate or (min(3e-3, 0.2 / shape["width"]) if is_noisy else 1e-2)
+        self.schedule.settings = replace(self.schedule.settings, learning_rate=rate)
         self.learner = SteeredPaths(equation, dates=dates, scaled=not self.original, **shape)
         self.sampled = copy.copy(equation)
         if self.original:
