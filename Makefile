@@ -4,8 +4,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-PEERS := .venv/.peers
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PEERS := .venv/peers/.installed
+PIP := -m pip install --quiet --disable-pip-version-check
+NEEDED := $(shell cat .python-version)
+is_recent = $(shell $(1) -c 'import sys; print("yes" * (sys.version_info >= ($(subst .,$(COMMA),$(NEEDED)))))' 2>/dev/null)
+COMMA := ,
 
 .PHONY: train test lint ui bench install
 
@@ -30,18 +33,31 @@ bench: SHELL := bash
 bench: $(PEERS)
 	@mkdir -p outputs/bench; set -o pipefail; failed=0; for script in $(BENCHMARKS); do \
 		echo "== $$script"; \
-		$(BIN)/python -u $$script $(ARGS) | tee outputs/bench/$$(basename $$script .py).md || failed=1; \
+		.venv/peers/bin/python -u $$script $(ARGS) | tee outputs/bench/$$(basename $$script .py).md || failed=1; \
 	done; exit $$failed
 
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) -e ".[dev]"
+	$(BIN)/python $(PIP) -c constraints.txt -e ".[dev]"
 	touch $@
 
-# deep-fbsde-nn asks for Python 3.12, and runs on 3.11 as well.
+# An environment that is missing, or that an older Python made, is made anew.
+ifneq ($(call is_recent,$(BIN)/python),yes)
+ifneq ($(call is_recent,$(PYTHON)),yes)
+$(error deepkac needs Python $(NEEDED), and $(PYTHON) is older or missing. Install it, then run: make PYTHON=python$(NEEDED) $(MAKECMDGOALS))
+endif
+.PHONY: environment
+$(READY): environment
+environment:
+	$(PYTHON) -m venv --clear .venv
+endif
+
+# The peers hold NumPy back, so they get an environment of their own, which sees what the main one has.
 $(PEERS): $(READY)
-	$(PIP) -e ".[bench]"
-	$(PIP) --no-deps --ignore-requires-python deep-fbsde-nn==0.3.0
+	$(BIN)/python -m venv --clear .venv/peers
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(.venv/peers/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth"
+	.venv/peers/bin/python $(PIP) -e ".[bench]"
+	.venv/peers/bin/python $(PIP) --no-deps deep-fbsde-nn==0.3.0
 	touch $@

@@ -16,6 +16,8 @@ import numpy as np
 import torch
 from measuring import heading, line, short
 from presets import problem_and_solver, train_only
+lazy from deep_fbsde_nn.equations import AllenCahnEquation, HJBEquation
+lazy from deep_fbsde_nn.solvers import SolverConfig, StepwiseSolver
 
 import deepkac as dk
 from deepkac.pde import catalogue
@@ -46,9 +48,6 @@ def original(name, seed, steps):
 
 def outside(name, seed, steps):
     """Its StepwiseSolver, with the recipe that its documentation gives for a hundred dimensions."""
-    from deep_fbsde_nn.equations import AllenCahnEquation, HJBEquation
-    from deep_fbsde_nn.solvers import SolverConfig, StepwiseSolver
-
     pde = catalogue.EQUATIONS[name]()
     make = {"hjb": HJBEquation, "allen_cahn": AllenCahnEquation}[name]
     config = SolverConfig(
@@ -76,7 +75,7 @@ class OutsideAnswer(PathAnswer):
     def along(self, x, dw):
         later = [network(points) for network, points in zip(self.model.z_nets, x[1:-1], strict=True)]
         gradients = [self.model.Z0.expand_as(x[0]), *later]
-        z = map(self.equation.z, self.dates[:, None].expand(-1, x.shape[1]), x, gradients)
+        z = map(self.equation.z, self.dates[:, None].expand(-1, x.shape[1]), x, gradients, strict=True)
         return torch.full(x.shape[:2], torch.nan), torch.stack(list(z))
 
 

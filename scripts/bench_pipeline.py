@@ -1,10 +1,13 @@
 """Times the command line around the mathematics: start-up, tracking, a sweep's overhead and its report.
 
-Arguments choose among the parts start_up, sweep, logging and particles.
+Arguments choose among the parts start_up, sweep, logging and particles. With RELEASE_PYTHON set to the
+interpreter of an environment that has another deepkac, the part side_by_side compares the main job's time.
 """
 
 import csv
 import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -98,8 +101,23 @@ def particles(folder: str) -> dict[str, float]:
     return times
 
 
+def side_by_side(folder: str) -> dict[str, float]:
+    """Medians of five turns each, in the order ABBA so that a drift in the machine's speed cancels."""
+    pythons = {"this": sys.executable, "other": os.environ["RELEASE_PYTHON"]}
+    times = {name: [] for name in pythons}
+    for turn in range(5):
+        for name in list(pythons)[:: (-1) ** turn]:
+            store = f"tracking.uri=sqlite:///{name}.db"
+            times[name].append(command(folder, "pde=hjb", store, python=pythons[name]).seconds)
+    medians = {f"the main job, {name} deepkac": statistics.median(of) for name, of in times.items()}
+    ours, theirs = medians.values()
+    return medians | {"  their ratio": ours / theirs}
+
+
 def main() -> None:
     parts = {part.__name__: part for part in (start_up, sweep, logging, particles)}
+    if "RELEASE_PYTHON" in os.environ:
+        parts["side_by_side"] = side_by_side
     heading("", "Seconds")
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:

@@ -21,11 +21,11 @@ class Ran(NamedTuple):
     status: int
 
 
-def command(folder, *words, status=0):
+def command(folder, *words, status=0, python=sys.executable):
     """Run deepkac in `folder`. It must exit with this `status`, unless that is None."""
     started = time.perf_counter()
     child = subprocess.Popen(
-        [sys.executable, "-m", "deepkac", *words],
+        [python, "-m", "deepkac", *words],
         cwd=folder,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

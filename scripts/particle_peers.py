@@ -6,6 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
+lazy import diffrax
+lazy import jax
+lazy import lineax
+lazy import torchsde
+lazy from pymle.core.TransitionDensity import EulerDensity
+lazy from pymle.fit.AnalyticalMLE import AnalyticalMLE
+lazy from pymle.models import CKLS
+lazy from SFI import OverdampedLangevinInference, TrajectoryCollection
+lazy from SFI.bases import X, extra_scalar, unit_axes
+lazy from SFI.trajectory import time_series_extra
 
 Job = Callable[[], Any]
 Shape = tuple[int, int]
@@ -45,8 +55,6 @@ def torch_loop(drift: Callable[[Any], Any], start: np.ndarray, steps: int) -> Jo
 
 
 def jax_scan(drift: Callable[[Any], Any], start: np.ndarray, steps: int) -> Job:
-    import jax
-
     def step(x: Any, key: Any) -> Any:
         return x + drift(x) / steps + steps**-0.5 * jax.random.normal(key, x.shape), None
 
@@ -55,10 +63,6 @@ def jax_scan(drift: Callable[[Any], Any], start: np.ndarray, steps: int) -> Job:
 
 
 def diffrax_linear(shape: Shape) -> Job:
-    import diffrax
-    import jax
-    import lineax
-
     @jax.jit
     def run(key: Any) -> Any:
         noise = diffrax.UnsafeBrownianPath(shape, key)
@@ -73,8 +77,6 @@ def diffrax_linear(shape: Shape) -> Job:
 
 
 def torchsde_linear(shape: Shape) -> Job:
-    import torchsde
-
     class Linear:
         noise_type, sde_type = "diagonal", "ito"
 
@@ -117,23 +119,13 @@ PAIRWISE = {name: _pairwise(*loop) for name, loop in LOOPS.items()}
 
 
 def pymle_fit(sample: np.ndarray, dt: float, start: list[float]) -> Job:
-    from pymle.core.TransitionDensity import EulerDensity
-    from pymle.fit.AnalyticalMLE import AnalyticalMLE
-    from pymle.models import CKLS
-
     bounds = [(-10, 10), (-10, 10), (0.01, 5), (0.01, 3)]
     return lambda: AnalyticalMLE(sample, bounds, dt, EulerDensity(CKLS())).estimate_params(np.array(start))
 
 
 def sfi_fit(values: np.ndarray, dt: float) -> Job:
     """StochasticForceInference has no empirical law, so it is given the mean ready-made."""
-    import jax
-
     jax.config.update("jax_enable_x64", True)
-    from SFI import OverdampedLangevinInference, TrajectoryCollection
-    from SFI.bases import X, extra_scalar, unit_axes
-    from SFI.trajectory import time_series_extra
-
     extras = {"mean": time_series_extra(values.mean((1, 2)))}
 
     def job() -> Any:

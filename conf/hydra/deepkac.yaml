@@ -13,5 +13,7 @@ sweep:
   dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
 
 callbacks:
+  run:
+    _target_: deepkac.pipeline.run_callback.RunCallback
   sweep:
     _target_: deepkac.pipeline.sweep_callback.SweepCallback

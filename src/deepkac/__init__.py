@@ -1,9 +1,53 @@
 """Deep solvers for semilinear PDEs, and McKean-Vlasov simulation and estimation, with error bars.
 
-The public names are listed once, in `__init__.pyi`, and imported on first use: torch and Lightning
-take seconds to load, and the command line's help and config errors should not wait for them.
+The names are imported on first use: torch and Lightning take seconds to load, and the command line's help
+and config errors should not wait for them.
 """
 
-import lazy_loader
+lazy from .core.checkpoints import Checkpoints as Checkpoints
+lazy from .core.errors import DeepkacError as DeepkacError
+lazy from .core.errors import InputError as InputError
+lazy from .core.errors import NumericalError as NumericalError
+lazy from .core.errors import WriteError as WriteError
+lazy from .core.estimate import Estimate as Estimate
+lazy from .core.training import Runtime as Runtime
+lazy from .particles.compare import Comparison as Comparison
+lazy from .particles.compare import compare as compare
+lazy from .particles.fit import Estimator as Estimator
+lazy from .particles.fit import fit as fit
+lazy from .particles.memory import Delay as Delay
+lazy from .particles.memory import ExponentialMemory as ExponentialMemory
+lazy from .particles.memory import RunningIntegral as RunningIntegral
+lazy from .particles.memory import RunningMax as RunningMax
+lazy from .particles.memory import RunningMean as RunningMean
+lazy from .particles.memory import RunningMin as RunningMin
+lazy from .particles.memory import StoppedPath as StoppedPath
+lazy from .particles.model import MeanFieldSDE as MeanFieldSDE
+lazy from .particles.observations.read import read_paths as read_paths
+lazy from .particles.parameters import Bounded as Bounded
+lazy from .particles.parameters import Positive as Positive
+lazy from .particles.paths import Paths as Paths
+lazy from .particles.result import Fit as Fit
+lazy from .particles.simulate import simulate as simulate
+lazy from .pde.networks.settings import Network as Network
+lazy from .pde.optimizers import Optimizer as Optimizer
+lazy from .pde.problem import PDE as PDE
+lazy from .pde.problem import Box as Box
+lazy from .pde.processes import CIR as CIR
+lazy from .pde.processes import Brownian as Brownian
+lazy from .pde.processes import Diffusion as Diffusion
+lazy from .pde.processes import GeometricBrownian as GeometricBrownian
+lazy from .pde.reference import Benchmark as Benchmark
+lazy from .pde.reference import Reference as Reference
+lazy from .pde.solution import ExtrapolationWarning as ExtrapolationWarning
+lazy from .pde.solution import Solution as Solution
+lazy from .pde.solution import ToleranceError as ToleranceError
+lazy from .pde.solution import load as load
+lazy from .pde.solve import solve as solve
+lazy from .pde.solvers.backward import Backward as Backward
+lazy from .pde.solvers.deep_bsde import DeepBSDE as DeepBSDE
+lazy from .pde.solvers.fixed_point import FixedPoint as FixedPoint
+lazy from .pde.solvers.multilevel_picard import MultilevelPicard as MultilevelPicard
+lazy from .pde.solvers.random_time import RandomTimeFixedPoint as RandomTimeFixedPoint
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in dir() if not name.startswith("_")]

@@ -57,16 +57,6 @@ def test_a_solver_resumes_to_the_same_bits_whoever_watches(solver, tmp_path):
     assert resumed(compute, tmp_path) == [compute(dk.Runtime(callbacks=[Watch()]))] * 2
 
 
-def test_the_checkpoint_of_another_equation_is_refused(tmp_path):
-    def compute(pde):
-        runtime = dk.Runtime(checkpoints=dk.Checkpoints(tmp_path))
-        dk.solve(pde, solver=SOLVERS["fixed_point"](), effort="quick", runtime=runtime)
-
-    compute(catalogue.barenblatt(dim=2))
-    with pytest.raises(dk.InputError, match="another problem"):
-        compute(catalogue.barenblatt(dim=2, horizon=0.9))
-
-
 def test_a_fit_resumes_to_the_same_bits(tmp_path):
     paths = dk.simulate(ckls(), particles=20, steps=50, horizon=1.0)
 

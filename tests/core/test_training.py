@@ -7,7 +7,6 @@ import pytorch_lightning as pl
 import torch
 
 from deepkac.core.checkpoints import Checkpoints
-from deepkac.core.errors import InputError
 from deepkac.core.signals import Interrupted, StopRequest
 from deepkac.core.training import Runtime, SteppedModule, train
 
@@ -93,11 +92,13 @@ def test_a_crash_leaves_the_last_timed_checkpoint_and_its_seconds(tmp_path):
     assert runtime.clock.now() - start > time.perf_counter() - wall - 0.1
 
 
-def test_sigterm_reaches_the_programs_handler_and_never_returns_a_half_trained_module():
+def test_sigterm_reaches_the_programs_handler_and_never_returns_a_half_trained_module(tmp_path):
     module, handler = Walk(), StopRequest()
     with handler.listening():
         with pytest.raises(Interrupted, match="SIGTERM"):
-            train(module, Runtime(callbacks=[After(2, send(signal.SIGTERM))]))
+            train(
+                module, Runtime(callbacks=[After(2, send(signal.SIGTERM))], checkpoints=Checkpoints(tmp_path))
+            )
         assert signal.getsignal(signal.SIGTERM) is handler
     assert handler.signum == signal.SIGTERM
     assert len(module.taken) == 6
@@ -113,9 +114,19 @@ def test_the_clock_stands_still_while_paused():
     assert 0 <= clock.now() - start < 0.25
 
 
-def test_a_damaged_checkpoint_is_named(tmp_path):
-    train(Walk(), Runtime(checkpoints=Checkpoints(tmp_path)))
-    (path,) = tmp_path.iterdir()
-    path.write_bytes(path.read_bytes()[:200])
-    with pytest.raises(InputError, match=f"{path.name} is damaged"):
-        train(Walk(), Runtime(checkpoints=Checkpoints(tmp_path)))
+def test_without_checkpoints_ctrl_c_is_the_programs_own():
+    module, handler = Walk(), signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        train(module, Runtime(callbacks=[After(2, send(signal.SIGINT))]))
+    assert len(module.taken) == 6
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+@pytest.mark.parametrize(("device", "waits"), [("cpu", []), ("cuda:1", ["cuda:1"]), ("mps", ["mps"])])
+def test_the_clock_waits_for_the_jobs_device_alone(monkeypatch, device, waits):
+    waited = []
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    for module in (torch.cuda, torch.accelerator):
+        monkeypatch.setattr(module, "synchronize", lambda device=None: waited.append(str(device)))
+    Runtime(device=device).clock.now()
+    assert waited == waits

@@ -21,6 +21,7 @@ def estimates(fit):
 def assert_near_truth(fit, model):
     for name, estimate in fit.parameters.items():
         assert abs(estimate.mean - model.values[name]) < 4.5 * estimate.stderr < math.inf, name
+        assert 1.95 * estimate.stderr < estimate.half_width < math.inf, name
 
 
 def coverage(fits, model):
@@ -34,7 +35,14 @@ def coverage(fits, model):
 
 
 def assert_covers(fits, model):
+    """Often enough, and not by being wide: a true 95% interval reaches about twice the typical error."""
     assert min(coverage(fits, model).values()) > 0.95 - 4 * (0.95 * 0.05 / len(fits)) ** 0.5
+    for name in fits[0].parameters:
+        errors = [fit.parameters[name].mean - model.values[name] for fit in fits]
+        reach = (
+            np.median([fit.parameters[name].half_width for fit in fits]) / np.mean(np.square(errors)) ** 0.5
+        )
+        assert reach == pytest.approx(1.96, rel=4.5 / (2 * len(fits)) ** 0.5), name
 
 
 def common_noise(steps, replicates, particles):
@@ -137,6 +145,7 @@ def test_a_step_too_coarse_for_the_model_widens_the_intervals(samples):
     speed = fit.parameters["speed"]
     assert abs(speed.mean - 1) > 5 * speed.stderr
     assert speed.interval[0] < 1 < speed.interval[1]
+    assert speed.half_width < 4 * abs(speed.mean - 1)
     assert "every other time" in fit.warnings[0]
 
 
@@ -235,6 +244,7 @@ def test_windows_and_the_sample_of_a_large_fit_change_nothing(samples, monkeypat
     pieces = dk.fit(model, data)
     assert pieces.scoring.likelihood.is_large
     for a, b in zip(whole.parameters.values(), pieces.parameters.values(), strict=True):
+        assert a.stderr < 1
         assert (a.mean, a.stderr) == pytest.approx((b.mean, b.stderr), abs=0.01 * a.stderr)
     assert whole.log_likelihood == pytest.approx(pieces.log_likelihood, abs=0.01)
 

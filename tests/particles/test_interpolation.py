@@ -84,4 +84,4 @@ def test_a_simulation_and_its_fit_agree_with_those_of_the_separated_kernel():
     first, second = (dk.simulate(each, particles=800, steps=20, horizon=3.0) for each in models)
     torch.testing.assert_close(first.values, second.values, rtol=0, atol=1e-4)
     fits = [dk.fit(each, first).parameters["pitch"] for each in models]
-    assert fits[0].mean == pytest.approx(fits[1].mean, abs=1e-3 * fits[1].stderr)
+    assert abs(fits[0].mean - fits[1].mean) <= 1e-3 * fits[1].stderr < 1e-3

@@ -1,7 +1,25 @@
+import numpy as np
 import pytest
 import torch
 
 from deepkac.core.noise import Noise
+
+
+@pytest.fixture
+def assert_calibrated():
+    """Estimates from 64 seeds or more, whose error is nearly all sampling, must stray as far as they say.
+
+    One run cannot tell a true interval from one half as wide. These would show errors twice their size.
+    """
+
+    def check(estimates, truth):
+        means, stderrs, half_widths = np.array([(e.mean, e.stderr, e.half_width) for e in estimates]).T
+        assert len(means) >= 64
+        typical_error = np.sqrt(np.mean(((means - truth) / stderrs) ** 2))
+        assert typical_error == pytest.approx(1, abs=4.5 / (2 * len(means)) ** 0.5)
+        assert 1.95 < np.mean(half_widths / stderrs) < 2.5
+
+    return check
 
 
 @pytest.fixture

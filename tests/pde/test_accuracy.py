@@ -31,8 +31,8 @@ class OffPaths(PathAnswer):
 
     def along(self, x, dw):
         times = self.dates[:, None].expand(-1, x.shape[1])
-        y, gradients = zip(*map(self.function.evaluate, times, x), strict=True)
-        return torch.stack(y), torch.stack(list(map(self.equation.z, times, x, gradients)))[:-1]
+        y, gradients = zip(*map(self.function.evaluate, times, x, strict=True), strict=True)
+        return torch.stack(y), torch.stack(list(map(self.equation.z, times, x, gradients, strict=True)))[:-1]
 
 
 class Point(Answer):

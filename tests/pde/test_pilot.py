@@ -3,6 +3,7 @@ import torch
 
 import deepkac as dk
 from deepkac.pde.equation import Equation
+from deepkac.pde.irregularity import terminal_irregularity
 from deepkac.pde.pilot import run_pilot
 from deepkac.pde.smoothness import Smoothness
 
@@ -12,6 +13,8 @@ PAYOFFS = {
         lambda x: (3 * x.sum(-1)).cos(),
         lambda x: x.logsumexp(-1),
         lambda x: (x + 50).sum(-1).cos(),
+        lambda x: (x + 500).sum(-1).cos(),
+        lambda x: (1e3 + x[:, 0].tanh()) - 1e3,
         lambda x: x[:, 0].exp(),
         lambda x: 1e3 + x[:, 0].tanh(),
     ],
@@ -26,21 +29,32 @@ PAYOFFS = {
         lambda x: x.sum(-1) + 0.05 * (x[:, 0] > 3.5),
         lambda x: x.square().sum(-1) + 0.003 * (x[:, 0] > 0),
         lambda x: x[:, 0] + 0.1 * x[:, 0].detach().tanh(),
+        lambda x: (x + 50).sum(-1).cos() + 0.1 * x[:, 0].detach(),
     ],
 }
 
 
-def pilot_of(terminal, driver=None, seed=0):
+def equation_of(terminal, driver=None):
     pde = dk.PDE(process=dk.Brownian(), terminal=terminal, driver=driver, x0=torch.zeros(4), horizon=1.0)
-    return run_pilot(Equation(pde), seed)
+    return Equation(pde)
 
 
-@pytest.mark.parametrize("seed", range(3))
+def pilot_of(terminal, driver=None, seed=0):
+    return run_pilot(equation_of(terminal, driver), seed)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_kinks_and_jumps_are_found_even_where_paths_rarely_go_and_rounding_is_neither(seed):
+    paths = pilot_of(lambda x: x[:, 0], seed=seed).x
+    for kind, payoffs in PAYOFFS.items():
+        found = [terminal_irregularity(equation_of(payoff), paths)[0] for payoff in payoffs]
+        assert found == [kind] * len(payoffs)
+
+
 @pytest.mark.parametrize("kind", PAYOFFS)
-def test_kinks_and_jumps_are_found_even_where_paths_rarely_go(kind, seed):
-    for payoff in PAYOFFS[kind]:
-        pilot = pilot_of(payoff, seed=seed)
-        assert (pilot.rough, pilot.labels_by_ratio) == (kind != Smoothness.SMOOTH, kind == Smoothness.JUMPS)
+def test_the_kind_of_payoff_decides_the_network_and_the_labels(kind):
+    pilot = pilot_of(PAYOFFS[kind][0])
+    assert (pilot.rough, pilot.labels_by_ratio) == (kind != Smoothness.SMOOTH, kind == Smoothness.JUMPS)
 
 
 def test_the_driver_is_measured():

@@ -75,7 +75,7 @@ def test_points_on_paths_are_covered(solution):
 def test_estimate_is_true_near_the_paths_and_far_from_them(solution, pde, t, level):
     x = torch.full((30,), level)
     estimate = solution.estimate(t, x)
-    assert abs(estimate.mean - pde.reference.u(t, x[None]).item()) <= 2 * estimate.half_width + 1e-6
+    assert abs(estimate.mean - pde.reference.u(t, x[None]).item()) <= 2 * estimate.half_width + 1e-6 < 0.3
 
 
 def test_a_new_process_gets_the_same_bits_without_hydra_or_mlflow(solution, saved):

@@ -19,7 +19,7 @@ def quick(pde, **options):
 def assert_true(estimate, truth, *, width):
     """Within two half-widths, which is at least 3.9 standard errors, and not needlessly wide."""
     assert abs(estimate.mean - truth) <= 2 * estimate.half_width
-    assert estimate.half_width <= width * abs(truth)
+    assert 1.95 * estimate.stderr <= estimate.half_width <= width * abs(truth)
 
 
 def heat(**changes):
@@ -34,6 +34,7 @@ def test_hjb_in_a_hundred_dimensions():
     errors = Scorer(pde).errors(solution.answer)
     assert errors["u"] < 1e-3
     assert errors["z"] < 3e-2
+    assert solution.driverless_value.stderr < 1e-3
     assert solution.driverless_value.mean - solution.value.mean == pytest.approx(
         0.0100, abs=4 * solution.driverless_value.stderr + 1e-4
     )
@@ -149,7 +150,7 @@ def test_a_solution_found_in_logs_is_used_and_saved_like_any_other(tmp_path):
     truth = -(2 * fade * x[:, 0] + 2 * fade * (1 - fade)).exp()
     assert solution.u(0.5, x) == pytest.approx(truth, rel=2e-2)
     assert solution.z(0.5, x)[:, 0] == pytest.approx(2 * fade * truth, rel=5e-2)
-    assert abs(solution.driverless_value.mean + math.exp(2)) < 6 * solution.driverless_value.stderr
+    assert abs(solution.driverless_value.mean + math.exp(2)) < 6 * solution.driverless_value.stderr < 3
     solution.save(tmp_path / "solution.pt")
     loaded = dk.load(tmp_path / "solution.pt", pde)
     assert torch.equal(loaded.z(0.5, x), solution.z(0.5, x))
@@ -169,22 +170,22 @@ def test_a_strong_control_problem():
 @pytest.mark.parametrize("threshold", [3.3, 5.0])
 def test_a_rare_payoff_is_not_reported_as_surely_zero(threshold):
     value = quick(heat(terminal=lambda x: (x[:, 0] > threshold).to(x))).value
-    assert abs(value.mean - ndtr(torch.tensor(-threshold)).item()) <= 2 * value.half_width
+    assert abs(value.mean - ndtr(torch.tensor(-threshold)).item()) <= 2 * value.half_width < 1e-3
 
 
 def test_a_rare_jump_on_a_payoff_that_varies_is_allowed_for():
     value = quick(heat(terminal=lambda x: x[:, 0] + 1000 * (x[:, 0] > 4.2))).value
-    assert abs(value.mean - 1000 * ndtr(torch.tensor(-4.2)).item()) <= 2 * value.half_width
+    assert abs(value.mean - 1000 * ndtr(torch.tensor(-4.2)).item()) <= 2 * value.half_width < 1
 
 
 def test_a_rare_running_payoff_is_not_reported_as_surely_zero():
     pde = heat(terminal=lambda x: 0 * x[:, 0], driver=lambda t, x, y, z: (x[:, 0] - 4).relu())
-    assert quick(pde, solver=dk.FixedPoint(steps=2)).value.interval[1] > 1e-5
+    assert 1e-5 < quick(pde, solver=dk.FixedPoint(steps=2)).value.interval[1] < 1e-1
 
 
 def test_estimate_allows_for_a_rare_running_payoff_that_training_never_came_near():
     pde = heat(terminal=lambda x: 0 * x[:, 0], driver=lambda t, x, y, z: (x[:, 0] - 34).relu())
-    assert quick(pde, solver=dk.FixedPoint(steps=2)).estimate(0, [30.0, 0.0]).interval[1] > 1e-5
+    assert 1e-5 < quick(pde, solver=dk.FixedPoint(steps=2)).estimate(0, [30.0, 0.0]).interval[1] < 1e-1
 
 
 def test_estimate_sees_a_jump_that_training_never_came_near():
@@ -207,6 +208,7 @@ def test_errors_do_not_depend_on_units(length, size, time):
     )
     solver = dk.FixedPoint(steps=6)
     first, second = quick(base, solver=solver), quick(scaled, solver=solver)
+    assert_true(first.value, base.reference.value.mean, width=1e-2)
     assert second.value.mean / size == pytest.approx(first.value.mean, abs=first.value.half_width)
     assert second.value.half_width / size == pytest.approx(first.value.half_width, rel=0.5)
     x = torch.linspace(-1.5, 1.5, 40).view(8, 5).cos()

@@ -11,10 +11,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def run(*words, **options):
-    done = subprocess.run(
-        [str(word) for word in words], capture_output=True, text=True, check=False, **options
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    done = subprocess.run([str(word) for word in words], check=False, **pipes, **options)
+    assert done.returncode == 0, done.stdout
     return done.stdout
 
 
@@ -57,6 +56,7 @@ def test_a_wheel_and_a_git_url_install_a_command_that_runs_outside_the_checkout(
         "tracking.enabled=false",
         "hydra.run.dir=run",
     )
-    run(target / "bin" / "deepkac", *words, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(target)})
+    said = run(target / "bin" / "deepkac", *words, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(target)})
+    assert said.splitlines()[-1].split() == ["folder", "run"], "a run ends with its summary"
     assert str(target / "deepkac" / "conf") in (tmp_path / "run" / ".hydra" / "hydra.yaml").read_text()
     assert json.loads((tmp_path / "run" / "result.json").read_text())["errors"]["value"] < 0.05

@@ -2,6 +2,7 @@ import math
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -32,9 +33,9 @@ def test_a_run_fills_its_folder_and_mlflow_and_can_be_repeated(deepkac):
 
     (run,) = deepkac.runs()
     client, run_id = deepkac.client(), run.info.run_id
-    assert (run.info.status, run.info.run_name) == ("FINISHED", "hjb fixed_point")
+    assert (run.info.status, run.info.run_name) == ("FINISHED", "hjb fixed_point pde.dim=4")
     assert {"pde": "hjb", "pde.dim": "4", "solver": "fixed_point"}.items() <= run.data.params.items()
-    assert run.data.tags["version.torch"] == torch.__version__
+    assert run.data.tags["version.torch"] == version("torch")
     assert (run.data.metrics["error/u"], run.data.metrics["seconds"]) == (
         result["errors"]["u"],
         result["seconds"],
@@ -53,7 +54,7 @@ def test_a_run_fills_its_folder_and_mlflow_and_can_be_repeated(deepkac):
         deepkac("repeat", source, "hydra.run.dir=again")
         assert deepkac.read("again")["value"] == result["value"]
     assert len(list(Path("again/earlier").glob("*/result.json"))) == 1
-    assert [run.info.run_name for run in deepkac.runs()] == ["hjb fixed_point"] * 3
+    assert [run.info.run_name for run in deepkac.runs()] == ["hjb fixed_point pde.dim=4"] * 3
 
 
 def test_a_users_own_equation_is_scored_against_multilevel_picard(deepkac):
@@ -98,7 +99,7 @@ def test_a_sweep_over_solvers_shares_metric_names_and_reports_on_demand(deepkac)
         ("pde.dmi=3", "Could not override 'pde.dmi'"),
         ("pde.horizon=0", "horizon must be a positive"),
         ("effort=fast", "Unknown effort 'fast'"),
-        ("+solver.stpes=3", "'stpes'. Its options are: steps, "),
+        ("+solver.stpes=3", "Did you mean 'steps'?\nIts options are: steps, "),
         ("reference=exact", "Choose one of: multilevel_picard"),
         ("seed=-1", "seed must be a whole number"),
         ("trainer=gpu trainer.devices=200", "needs 200 GPU"),
@@ -140,3 +141,12 @@ assert not {"torch", "mlflow", "numpy"} & set(sys.modules)
     )
     assert "deepkac resume FOLDER" in done.stdout
     assert "hjb" in done.stdout
+
+
+def test_a_repeat_can_replace_a_choice(deepkac):
+    deepkac("-cd", "conf", "pde=square", *TINY, "hydra.run.dir=run", "tracking.enabled=false")
+    words = "solver=multilevel_picard", "solver.replicates=8", "+pde=hjb", "pde.dim=2", "hydra.run.dir=again"
+    deepkac("repeat", "run", *words)
+    cfg = OmegaConf.load("again/config.yaml")
+    assert deepkac.read("again", "run.json")["name"] == "hjb multilevel_picard"
+    assert (cfg.pde._target_, "fits" in cfg.solver) == ("deepkac.pde.catalogue.hjb", False)

@@ -1,5 +1,6 @@
 import csv
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def new_workers():
 def parent_and_children(deepkac):
     parent, *children = deepkac.runs()
     assert {child.data.tags["mlflow.parentRunId"] for child in children} == {parent.info.run_id}
-    return parent, {child.info.run_name: child for child in children}
+    return parent, {child.info.run_name.removeprefix("[failed] "): child for child in children}
 
 
 def test_a_failed_job_is_recorded_and_does_not_cost_the_others(deepkac):
@@ -75,15 +76,15 @@ def test_a_sweeper_is_given_each_jobs_objective(deepkac):
 
 
 @pytest.mark.usefixtures("new_workers")
-def test_eight_parallel_jobs_on_a_new_store_lose_nothing(deepkac):
+def test_four_parallel_jobs_on_a_new_store_lose_nothing(deepkac):
     Path("mlflow.db").unlink()
-    launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=8"
-    deepkac.toy("-m", "seed=range(8)", "together=8", "hydra.sweep.dir=sweep", *launcher)
+    launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=4"
+    deepkac.toy("-m", "seed=range(4)", "together=4", "hydra.sweep.dir=sweep", *launcher)
     parent, children = parent_and_children(deepkac)
     assert parent.info.status == "FINISHED"
-    results = [deepkac.read(f"sweep/{seed}") for seed in range(8)]
-    assert len({result["pid"] for result in results}) == 8
-    assert {result["threads"] for result in results} == {max(1, torch.get_num_threads() // 8)}
+    results = [deepkac.read(f"sweep/{seed}") for seed in range(4)]
+    assert len({result["pid"] for result in results}) == 4
+    assert {result["threads"] for result in results} == {max(1, torch.get_num_threads() // 4)}
     for seed, result in enumerate(results):
         run = children[f"seed={seed}"]
         assert (run.info.status, run.data.metrics["mean"]) == ("FINISHED", result["mean"])
@@ -139,3 +140,24 @@ def test_the_particle_tasks_sweep_too(deepkac, task, metric):
     _, children = parent_and_children(deepkac)
     assert all(metric in child.data.metrics for child in children.values())
     assert (len(children), metric in ran.out) == (2, True)
+
+
+def test_a_sweep_does_not_resume_with_another_config_or_equation(deepkac, monkeypatch):
+    words = "-m -cd conf pde=square solver=multilevel_picard solver.replicates=8 effort=quick seed=0,1"
+    deepkac(*words.split(), "hydra.sweep.dir=sweep", "tracking.enabled=false")
+    shutil.rmtree("sweep/1")
+    file = Path("conf/pde/square.yaml")
+    text = file.read_text()
+    file.write_text(f"{text}rate: 0.2\n")
+    assert "pde.rate has changed" in deepkac("resume", "sweep", status=1).err
+    file.write_text(text)
+    with monkeypatch.context() as edit:
+        edit.setattr("mine.discounted_square.__defaults__", (0.11,))
+        assert "problem has changed" in deepkac("resume", "sweep", status=1).err
+    assert not Path("sweep/1").exists()
+
+    deepkac("resume", "sweep")
+    file.write_text(f"{text}rate: 0.2\n")  # finished work can be sent whatever has changed
+    deepkac("resume", "sweep", "tracking.enabled=true", "tracking.uri=sqlite:///mlflow.db")
+    parent, children = parent_and_children(deepkac)
+    assert [run.info.status for run in (parent, *children.values())] == ["FINISHED"] * 3

@@ -1,3 +1,4 @@
+import base64
 import os
 import shutil
 import signal
@@ -7,7 +8,9 @@ import sys
 import threading
 import time
 import urllib.request
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -90,3 +93,46 @@ def test_the_config_can_name_a_store_or_turn_tracking_off(deepkac, monkeypatch):
     assert f"ui sqlite:///{deepkac.path}/other.db" in deepkac.toy("tracking.uri=sqlite:///other.db").out
     assert len(deepkac.runs(f"sqlite:///{deepkac.path}/other.db")) == 1
     assert [path.name for path in Path().glob("*.db")] == ["other.db"]
+
+
+@contextmanager
+def guarding(server, login):
+    """A proxy that lets through only requests with this login. Yields its host and all the bodies it got."""
+    bodies = []
+
+    class Guard(BaseHTTPRequestHandler):
+        def forward(self):
+            bodies.append(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            status, answer = 401, b""
+            if self.headers.get("Authorization") == f"Basic {base64.b64encode(login.encode()).decode()}":
+                with closing(HTTPConnection(server.uri.removeprefix("http://"))) as inner:
+                    inner.request(self.command, self.path, bodies[-1], {"Content-Type": "application/json"})
+                    reply = inner.getresponse()
+                    status, answer = reply.status, reply.read()
+            self.send_response_only(status)
+            self.end_headers()
+            self.wfile.write(answer)
+
+        do_GET = do_POST = do_PUT = do_PATCH = forward
+
+    with HTTPServer(("127.0.0.1", 0), Guard) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{proxy.server_port}", bodies
+        proxy.shutdown()
+
+
+def test_a_password_logs_in_and_goes_nowhere_else(deepkac, monkeypatch):
+    shutil.copy("mlflow.db", "server.db")
+    monkeypatch.setenv("DEEPKAC_STORE_LOGINS", "{}")
+    with closing(Server(deepkac.path)) as server, guarding(server, "me:hunter2!") as (host, bodies):
+        server.wait()
+        ran = deepkac.toy("-m", f"tracking.uri=http://me:hunter2!@{host}", "hydra.sweep.dir=sweep")
+        assert [run.info.status for run in deepkac.runs(server.uri)] == ["FINISHED"] * 2
+
+        monkeypatch.setenv("DEEPKAC_STORE_LOGINS", "{}")
+        assert "MLFLOW_TRACKING_PASSWORD" in deepkac("resume", "sweep/0").err
+        monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "me")
+        monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "hunter2!")
+        assert f"http://{host}/#/" in deepkac.start("resume", "sweep/0").communicate(timeout=120)[0]
+    files = [path.read_bytes() for path in Path().rglob("*") if path.is_file()]
+    assert not any(b"hunter2" in content for content in [*files, *bodies, (ran.out + ran.err).encode()])

@@ -1,19 +1,31 @@
 """Checkpoints of a computation that may train more than once, on one process or several."""
 
 import os
-import pickle
+import re
+import zipfile
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
+from torch import Tensor
 
+from deepkac.core import envelope
 from deepkac.core.errors import InputError
-from deepkac.core.files import atomic_path
+from deepkac.core.fingerprint import Fingerprint, first_difference
 from deepkac.core.ranks import rank, wait_for_ranks, world_size
 
-FORMAT = 1
+FORMAT, VERSION = "deepkac checkpoint", 2
+
+_NAME = re.compile(r"call[0-9]+-rank(0|[1-9][0-9]*)-step(?P<step>0|[1-9][0-9]*)\.pt")
+_FIELDS_OF_VERSION_1 = {
+    "ranks": int,
+    "step": int,
+    "fingerprint": list,
+    "seconds": float,
+    "module": dict,
+    "optimizers": list,
+}
 
 
 class Checkpoints:
@@ -26,43 +38,45 @@ class Checkpoints:
     def __init__(self, folder: str | os.PathLike[str], *, seconds: float = 10.0) -> None:
         self.folder, self.seconds = Path(folder), seconds
         self._call = -1
-        self._fingerprint: list[float] = []
+        self._fingerprint = Fingerprint({})
 
-    def next_call(self, fingerprint: list[float]) -> dict[str, Any] | None:
+    def next_call(self, fingerprint_at: Callable[[list[Tensor]], Fingerprint]) -> dict[str, Any] | None:
         """Move on to the next call of `train`, and return the last state that all its ranks saved."""
-        self._call, self._fingerprint = self._call + 1, fingerprint
-        saved = Counter(int(path.stem.rpartition("step")[2]) for path in self._files("*"))
+        self._call += 1
+        saved = Counter(map(_step_of, self._files("*")))
         complete = [step for step, ranks in saved.items() if ranks >= world_size()]
         if not complete:
+            self._fingerprint = fingerprint_at([])
             return None
         path = self._path(max(complete))
-        try:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+        state = _read(path)
+        if state["ranks"] != world_size():
             raise InputError(
-                f"The checkpoint {path} is damaged. Delete it to train from the start."
-            ) from error
-        if (state.get("format"), state.get("ranks")) != (FORMAT, world_size()):
-            raise InputError(
-                f"The checkpoint {path} has format {state.get('format')} and {state.get('ranks')} processes; "
-                f"this run has format {FORMAT} and {world_size()}. Resume as it began, or delete its folder."
+                f"The checkpoint {path} is of {state['ranks']} processes, and this run has {world_size()}. "
+                f"Resume as it began, or delete {self.folder} to train from the start."
             )
-        if not _agree(state["fingerprint"], fingerprint):
-            raise InputError(
-                f"The checkpoint {path} is of another problem, or other settings. Undo the change to resume, "
-                f"or delete {self.folder} to train from the start."
-            )
+        self._fingerprint = fingerprint_at(state["probes"])
+        if difference := first_difference(state["fingerprint"], self._fingerprint.parts):
+            raise self.mismatch(difference)
         return state
+
+    def mismatch(self, part: str) -> InputError:
+        whole, *details = part.split(".")
+        name = f"{whole} ({details[-1]})" if details else whole
+        return InputError(
+            f"The checkpoint in {self.folder} is of another problem, or other settings: its {name} differs. "
+            "Undo the change to resume, or delete that folder to train from the start."
+        )
 
     def save(self, step: int, state: dict[str, Any]) -> None:
         """Each rank saves its own state, because buffers such as batch statistics differ between ranks."""
-        path = self._path(step)
-        with atomic_path(path) as scratch:
-            header = {"format": FORMAT, "ranks": world_size(), "step": step, "fingerprint": self._fingerprint}
-            torch.save(header | state, scratch)
+        path, fingerprint = self._path(step), self._fingerprint
+        header = {"ranks": world_size(), "step": step, "fingerprint": fingerprint.parts}
+        envelope.save(path, FORMAT, VERSION, header | {"probes": fingerprint.probes} | state)
         wait_for_ranks()  # the older files are the only complete set until every rank has written
-        for older in set(self._files(rank())) - {path}:
-            older.unlink()
+        for older in self._files(rank()):
+            if older != path and _NAME.fullmatch(older.name):
+                older.unlink()
 
     def _path(self, step: int) -> Path:
         return self.folder / f"call{self._call}-rank{rank()}-step{step}.pt"
@@ -71,6 +85,34 @@ class Checkpoints:
         return list(self.folder.glob(f"call{self._call}-rank{of_rank}-step*.pt"))
 
 
-def _agree(saved: list[float], new: list[float]) -> bool:
-    """Up to rounding, because a requeued job may land on another kind of processor."""
-    return len(saved) == len(new) and np.allclose(saved, new, rtol=1e-5, atol=1e-6, equal_nan=True)
+def _step_of(path: Path) -> int:
+    if not (name := _NAME.fullmatch(path.name)):
+        raise InputError(f"{path} is not named as deepkac names a checkpoint. Move it out of the folder.")
+    return int(name["step"])
+
+
+def _read(path: Path) -> dict[str, Any]:
+    damaged = InputError(
+        f"{path} is damaged, or is not a deepkac checkpoint. Restore it from a copy, or delete it to train "
+        "from the start."
+    )
+    stored = envelope.load(path, damaged)
+    if isinstance(stored.get("format"), int):
+        return _from_version_1(path, stored, damaged)
+    return envelope.opened(path, stored, FORMAT, VERSION, damaged)
+
+
+def _from_version_1(path: Path, stored: dict[str, Any], damaged: InputError) -> dict[str, Any]:
+    """It has no checksum but the zip's own, and as its fingerprint only the numbers of the start."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            is_whole = archive.testzip() is None
+        start = [float(number) for number in stored["fingerprint"]]
+        seed = f"{start[1]:.0f}"
+    except Exception as error:
+        raise damaged from error
+    has_fields = all(isinstance(stored.get(key), kind) for key, kind in _FIELDS_OF_VERSION_1.items())
+    if not (is_whole and has_fields and stored["format"] == 1):
+        raise damaged
+    optimizers = [state for state in stored["optimizers"] if state]  # a fit had an empty stand-in
+    return stored | {"start": start, "fingerprint": {"seed": seed}, "probes": [], "optimizers": optimizers}

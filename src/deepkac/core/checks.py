@@ -11,7 +11,7 @@ from deepkac.core.errors import InputError
 def positive_number(name: str, value: Any) -> float:
     try:
         number = math.nan if isinstance(value, str | bool) else float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         number = math.nan
     if not 0 < number < math.inf:
         raise InputError(f"{name} must be a positive, finite number; got {value!r}.")

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -11,15 +11,17 @@ class Clock:
     """A stopwatch that stands still while observers work. Only differences of `now()` have a meaning."""
 
     def __init__(self) -> None:
+        self.device: str | torch.device | None = None  # a `Runtime` sets its own
         self._offset = 0.0
         self._paused_at: float | None = None
 
     def now(self) -> float:
-        """Seconds, counting the work still queued on a GPU: do not call this inside a step."""
+        """Seconds, counting the work still queued on the device: do not call this inside a step."""
         if self._paused_at is not None:
             return self._paused_at
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
+        with suppress(RuntimeError, ValueError, TypeError):  # a wrong device is reported where it is used
+            if (device := torch.device(self.device or "cpu")).type != "cpu":
+                torch.accelerator.synchronize(device)
         return time.perf_counter() + self._offset
 
     def add(self, seconds: float) -> None:

@@ -1,9 +1,6 @@
 """The errors that deepkac raises. Each message names the cause and the remedy."""
 
 from collections.abc import Mapping
-from typing import TypeVar
-
-Option = TypeVar("Option")
 
 
 class DeepkacError(Exception):
@@ -18,8 +15,18 @@ class NumericalError(DeepkacError, RuntimeError):
     """A computation diverged, or its result cannot be vouched for."""
 
 
-def choose(kind: str, name: str, options: Mapping[str, Option]) -> Option:
+class WriteError(DeepkacError, OSError):
+    """The file system refused a write. What the file held before is still there."""
+
+
+def choose[Option](kind: str, name: str, options: Mapping[str, Option]) -> Option:
     """Return `options[name]`, or say which names exist."""
     if not isinstance(name, str) or name not in options:
         raise InputError(f"Unknown {kind} {name!r}. Choose one of: {', '.join(options)}.")
     return options[name]
+
+
+def written_above(value: float, limit: float) -> str:
+    """`value` with enough digits for a reader to see that it is over `limit`."""
+    texts = (f"{value:.{digits}g}" for digits in range(4, 17))
+    return next((text for text in texts if float(text) > limit), repr(value))

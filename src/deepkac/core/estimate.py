@@ -12,7 +12,7 @@ class Estimate:
     interval: tuple[float, float]
 
     @classmethod
-    def around(cls, mean: float, stderr: float, *, quantile: float = 1.96, bias: float = 0.0) -> "Estimate":
+    def around(cls, mean: float, stderr: float, *, quantile: float = 1.96, bias: float = 0.0) -> Estimate:
         """The symmetric interval: `quantile` standard errors, widened by a bound on the bias."""
         half_width = quantile * stderr + bias
         return cls(float(mean), float(stderr), (float(mean - half_width), float(mean + half_width)))

@@ -5,7 +5,6 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -14,6 +13,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from torch import Tensor
 
 from deepkac.core.checks import whole_number
+from deepkac.core.seeding import Seeded
 
 _BLOCK = 2**17  # normals made at a time, so that every pass stays in a core's own cache
 _FEW = 2**13  # below this many, one torch call costs less than the passes below
@@ -69,13 +69,9 @@ class Noise:
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self._generator, device=self.device, dtype=self.dtype)
 
-    @contextmanager
-    def as_global(self) -> Iterator[None]:
-        """Drive code that takes no generator (distributions, layer initialisers) from this stream."""
-        seed = int(torch.randint(2**31, (), generator=self._generator, device=self.device))
-        with torch.random.fork_rng(devices=range(torch.accelerator.device_count())):
-            torch.manual_seed(seed)
-            yield
+    def as_default(self) -> Seeded:
+        """A context in which code that takes no generator draws from this stream, on this thread alone."""
+        return Seeded(int(torch.randint(2**31, (), generator=self._generator, device=self.device)))
 
 
 @cache

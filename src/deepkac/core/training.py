@@ -1,23 +1,24 @@
 """The Lightning base of every deep solver and of the likelihood estimator."""
 
-import logging
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-import pytorch_lightning as pl
+import numpy as np
 import torch
-from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 from torch import Tensor
 
 from deepkac.core.checkpoints import Checkpoints
 from deepkac.core.clock import Clock
+from deepkac.core.devices import usable_device
+from deepkac.core.fingerprint import Fingerprint
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import max_over_ranks, rank, world_size
 from deepkac.core.signals import StopRequest
+from deepkac.core.trainer import Callback, GuestTrainer, LightningModule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,13 +29,16 @@ class Runtime:
     `with clock.paused():`, so that it does not count.
     """
 
-    device: str | torch.device = "cpu"
-    callbacks: Sequence[pl.Callback] = ()
+    device: str | torch.device | None = None  # by default, that of x0 or of the paths
+    callbacks: Sequence[Callback] = ()
     checkpoints: Checkpoints | None = None
     clock: Clock = field(default_factory=Clock)
 
+    def __post_init__(self) -> None:
+        self.clock.device = self.device or "cpu"
 
-class SteppedModule(pl.LightningModule):
+
+class SteppedModule(LightningModule):
     """A method that takes `steps` numbered steps, each with noise of its own.
 
     A step's noise depends only on the seed, the rank and the step's number, so a checkpoint needs no
@@ -60,8 +64,16 @@ class SteppedModule(pl.LightningModule):
         """Asked after each batch of steps; raise here if the method has diverged."""
         return False
 
-    def fingerprint(self) -> list[float]:
-        """Numbers, taken before training, that tell this computation's checkpoints from another's."""
+    def configure_optimizers(self) -> Any:
+        return []
+
+    def fingerprint(self, probes: list[Tensor]) -> Fingerprint:
+        """What tells this computation's checkpoints from another's. `probes` are a checkpoint's, if any."""
+        start = torch.tensor(self.start()[2:], dtype=torch.float64)
+        return Fingerprint({"seed": str(self.seed), "number of steps": str(self.steps), "start": start})
+
+    def start(self) -> list[float]:
+        """Numbers, taken before training, that change when the method itself does."""
         tensors = [*self.parameters(), *self.buffers()]
         return [self.steps, self.seed, *(float(tensor.detach().double().abs().sum()) for tensor in tensors)]
 
@@ -79,36 +91,19 @@ class SteppedModule(pl.LightningModule):
 def train(module: SteppedModule, runtime: Runtime) -> None:
     """Take the module's remaining steps, and leave it on the runtime's device.
 
-    Ctrl-C and SIGTERM wait for the batch of steps to end and its checkpoint to be saved. They are then
-    delivered to the program's own handlers.
+    With checkpoints or several ranks, Ctrl-C and SIGTERM wait for the batch of steps to end and be saved.
+    They are then delivered to the program's own handlers. Otherwise those handlers stay in place.
     """
-    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
-    device = torch.device(runtime.device)
-    if device.type != "cpu":
-        device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0"
+    device = usable_device(runtime.device)
     keeper = _Keeper(module, runtime)
-    with warnings.catch_warnings(), keeper.stop.deferring():
-        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-        pl.Trainer(
-            accelerator=device.type,
-            devices=1 if device.type == "cpu" else [device.index],
-            num_nodes=world_size(),
-            strategy=_strategy(device),
-            plugins=[_RunningProcesses()],
-            max_epochs=1,
-            callbacks=[*runtime.callbacks, keeper],
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            use_distributed_sampler=False,
-            inference_mode=False,
-        ).fit(module, list(range(keeper.step, module.steps, module.steps_per_batch)))
+    with keeper.stop.deferring() if runtime.checkpoints or world_size() > 1 else nullcontext():
+        batches = list(range(keeper.step, module.steps, module.steps_per_batch))
+        GuestTrainer(device, [*runtime.callbacks, keeper]).run(module, batches)
         keeper.finish()
     module.to(device)
 
 
-class _Keeper(pl.Callback):
+class _Keeper(Callback):
     """Restores a module, saves it from time to time, and stops all ranks after the same batch."""
 
     def __init__(self, module: SteppedModule, runtime: Runtime) -> None:
@@ -116,23 +111,39 @@ class _Keeper(pl.Callback):
         self.stop, self.stopped = StopRequest(), False
         self.began, self.saved_at = self.clock.now(), time.monotonic()
         with self.clock.paused():
-            self.restored = self.checkpoints.next_call(module.fingerprint()) if self.checkpoints else None
+            self.restored = self._take_up(self.checkpoints) if self.checkpoints else None
         self.step = self.restored["step"] if self.restored else 0
         if self.restored:
             self.clock.add(self.restored["seconds"])
-            module.load_state_dict(self.restored["module"])
 
-    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        self.stop.listen()  # Lightning has put in a SIGTERM handler, which would exit with status 0
+    def _take_up(self, checkpoints: Checkpoints) -> dict[str, Any] | None:
+        """Load the saved state and return it. Of another version of the method, load only the weights."""
+        self.start = self.module.start()
+        if not (saved := checkpoints.next_call(self.module.fingerprint)):
+            return None
+        if _agree(saved["start"], self.start) and _fits(self.module.state_dict(), saved["module"]):
+            self.module.load_state_dict(saved["module"])
+            return saved
+        weights = dict(self.module.named_parameters())
+        if not weights or not _fits(weights, saved["module"]):
+            raise checkpoints.mismatch("network" if weights else "data or model")
+        self.module.load_state_dict({name: saved["module"][name] for name in weights}, strict=False)
+        warnings.warn(
+            f"The checkpoint in {checkpoints.folder} began from another network, or planned other steps, as "
+            "when the method has changed since. This is a warm start: training begins again from its "
+            "weights. Delete that folder for the numbers of a fresh run.",
+            stacklevel=2,
+        )
+        return None
 
-    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
         if self.restored:  # only now have the module's own set-up hooks all run
             self.module.load_state_dict(self.restored["module"])
             for part, state in zip(self._optimizers(), self.restored["optimizers"], strict=True):
                 part.load_state_dict(state)
             self.restored = None
 
-    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, outputs: Any, batch: int, _: int) -> None:
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: int, _: int) -> None:
         self.step = self.module.end_of_batch(batch)
         signum = self.stop.signum
         due = self.checkpoints is not None and time.monotonic() - self.saved_at >= self.checkpoints.seconds
@@ -162,38 +173,21 @@ class _Keeper(pl.Callback):
             with self.clock.paused():
                 state = {
                     "seconds": self.clock.now() - self.began,
-                    "module": self.module.state_dict(),
+                    "start": self.start,
+                    "module": dict(self.module.state_dict()),
                     "optimizers": [part.state_dict() for part in optimizers],
                 }
                 self.checkpoints.save(self.step, state)
             self.saved_at = time.monotonic()
 
 
-class _RunningProcesses(LightningEnvironment):
-    """Shows Lightning each process of the existing group as a node with one device.
-
-    Left to itself it would start processes, and under Slurm take over signals and resuming.
-    """
-
-    @property
-    def creates_processes_externally(self) -> bool:
-        return True
-
-    def node_rank(self) -> int:
-        return rank()
-
-    def local_rank(self) -> int:
-        return 0
+def _agree(saved: list[float], new: list[float]) -> bool:
+    """Up to rounding, because a requeued job may land on another kind of processor, or a later torch."""
+    return len(saved) == len(new) and np.allclose(saved, new, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
-class _DataParallel(DDPStrategy):
-    """Modules average their own gradients, so of DDP's wrapper they need only equal starting weights."""
-
-    def configure_ddp(self) -> None:
-        assert self.model is not None
-        for parameter in self.model.parameters():
-            torch.distributed.broadcast(parameter.data, src=0)
-
-
-def _strategy(device: torch.device) -> Strategy:
-    return _DataParallel() if world_size() > 1 else SingleDeviceStrategy(device)
+def _fits(wanted: Mapping[str, Any], saved: Mapping[str, Any]) -> bool:
+    return all(
+        name in saved and getattr(saved[name], "shape", None) == getattr(value, "shape", None)
+        for name, value in wanted.items()
+    )

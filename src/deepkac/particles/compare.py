@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
+from deepkac.core.precision import full_precision
 from deepkac.particles.fit import Estimator, fit_increments
+from deepkac.particles.panel import Panel
 from deepkac.particles.residuals import has_common_noise
 from deepkac.particles.result import WIDTH, Fit
 from deepkac.particles.transition import Transition
@@ -50,11 +52,13 @@ class Comparison:
 
 
 @torch.no_grad()
+@full_precision()
 def compare(*fits: Fit, level: float = 0.05, **named: Fit) -> Comparison:
     """Keep the simplest model, unless a larger one gains more than chance allows at this `level`.
 
     Fits are named by their models, or by keywords. They need not be nested. Of two with equally many
-    parameters the better is kept. Fits that skipped different increments are redone on those they share.
+    parameters the better is kept. Fits that skipped different increments are redone on those they share,
+    and fits from different devices on one of them.
     """
     entries = dict(named)
     for number, fit in enumerate(fits):
@@ -65,7 +69,8 @@ def compare(*fits: Fit, level: float = 0.05, **named: Fit) -> Comparison:
     if len(entries) < 2 or not 0 < level < 1:
         raise InputError("compare needs at least two fits, and a level between 0 and 1.")
     _check_alike(list(entries.values()))
-    shared = functools.reduce(torch.logical_and, (fit.scoring.likelihood.usable for fit in entries.values()))
+    usable = (fit.scoring.likelihood.usable for fit in entries.values())
+    shared = functools.reduce(lambda first, other: first & other.to(first.device), usable)
     ranked = sorted(entries.items(), key=lambda entry: len(entry[1].parameters))
     entries = {name: _on(shared, fit) for name, fit in ranked}
     best, *challengers = entries
@@ -83,7 +88,7 @@ def _check_alike(fits: Sequence[Fit]) -> None:
     first = fits[0]
     for fit in fits[1:]:
         a, b = first.scoring.likelihood, fit.scoring.likelihood
-        if not (torch.equal(a.panel.x, b.panel.x) and torch.equal(a.panel.times, b.panel.times)):
+        if not (_same(a.panel.values, b.panel.values) and _same(a.panel.times, b.panel.times)):
             raise InputError("These fits are of different data. Fit every model to the same paths.")
         if (fit.estimator, fit.errors) != (first.estimator, first.errors):
             raise InputError("These fits differ in `estimator` or `errors`. Use the same for all.")
@@ -93,14 +98,21 @@ def _check_alike(fits: Sequence[Fit]) -> None:
             )
 
 
+def _same(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and first.allclose(second.to(first), rtol=0, atol=0, equal_nan=True)
+
+
 def _on(usable: Tensor, fit: Fit) -> Fit:
-    likelihood = fit.scoring.likelihood
+    """The fit to these increments, on their device."""
+    likelihood, panel = fit.scoring.likelihood, fit.scoring.likelihood.panel
     lost = likelihood.count - int(usable.count_nonzero())
-    if not lost:
+    if panel.x.device != usable.device:
+        panel = Panel(panel.model, panel.paths, usable.device)
+    elif not lost:
         return fit
     skipped = {**fit.skipped, "another model in the comparison cannot use them": lost}
     free = likelihood.space.select(likelihood.labels)
-    return fit_increments(likelihood.panel, free, usable, skipped, Estimator(fit.estimator), fit.errors)
+    return fit_increments(panel, free, usable, skipped, Estimator(fit.estimator), fit.errors)
 
 
 def _gain(simple: Fit, large: Fit) -> float:

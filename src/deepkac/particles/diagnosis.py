@@ -91,7 +91,7 @@ def law_noise(likelihood: Likelihood, values: np.ndarray, probes: np.ndarray) ->
             covariance = likelihood.transition.covariance(window, points[0], Rule())[0]
             whitening = likelihood.transition.whitening(covariance, likelihood.mask(window))
             rows = [whitening.vector((value - base) * panel.steps(window)) for value in moved.values()]
-            index = torch.tensor(list(moved))
+            index = torch.tensor(list(moved), device="cpu")
             shape = (window[1] - window[0], *s.x.shape[1:-1], likelihood.transition.size)
             noise[:, index[:, None], index] += products(rows, rows, shape, by_time=False)
     return noise[0].cpu().numpy() / np.outer(probes, probes) * likelihood.count / count

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deepkac.core.fingerprint import Fingerprint, described
 from deepkac.core.noise import Noise
 from deepkac.core.training import SteppedModule
 from deepkac.particles.scoring import MOST_STEPS, Progress, Scoring
@@ -26,7 +27,21 @@ class LikelihoodEstimator(SteppedModule):
         """The free parameters as they stand."""
         return dict(zip(self.scoring.likelihood.labels, self.scoring.progress.values.tolist(), strict=True))
 
-    def fingerprint(self) -> list[float]:
+    def fingerprint(self, probes: list[Tensor]) -> Fingerprint:
+        """The model shows in `start`, and a fit has no weights for a warm start."""
+        likelihood = self.scoring.likelihood
+        values = likelihood.panel.paths.values.flatten(1)
+        by_time, by_unit = (values.nansum(axis, dtype=torch.float64) for axis in (1, 0))
+        data = {"times": likelihood.panel.paths.times, "by time": by_time, "by unit": by_unit}
+        return Fingerprint(
+            described("data", data)
+            | {
+                "choice of parameters": " ".join(likelihood.labels),
+                "estimator": repr(self.scoring.plain_rule),
+            }
+        )
+
+    def start(self) -> list[float]:
         """The score at the start changes with the data, the model and the estimator alike."""
         scoring, likelihood = self.scoring, self.scoring.likelihood
         sums = likelihood.sums(likelihood.start, scoring.first_probes, scoring.plain_rule)
@@ -34,9 +49,6 @@ class LikelihoodEstimator(SteppedModule):
         return np.nan_to_num(
             [likelihood.count, *likelihood.space.values, *bounds, sums.log_likelihood, *sums.score]
         ).tolist()
-
-    def configure_optimizers(self) -> None:
-        return None
 
     @torch.no_grad()
     def advance(self, step: int, noise: Noise) -> Mapping[str, Tensor]:

@@ -5,14 +5,16 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from deepkac.core.checks import require_instance, whole_number
+from deepkac.core.devices import usable_device
 from deepkac.core.errors import InputError
+from deepkac.core.precision import full_precision
 from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.model import MeanFieldSDE
 from deepkac.particles.options import check_choices
@@ -23,9 +25,8 @@ from deepkac.particles.result import Fit
 from deepkac.particles.scoring import Scoring
 from deepkac.particles.transition import Rule
 from deepkac.particles.uncertainty import assess
-
-if TYPE_CHECKING:
-    from deepkac.core.training import Runtime
+lazy from deepkac.core.training import Runtime, train
+lazy from deepkac.particles.estimator import LikelihoodEstimator
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Estimator:
 
 
 @torch.no_grad()
+@full_precision()
 def fit(
     model: MeanFieldSDE,
     paths: Paths,
@@ -59,7 +61,7 @@ def fit(
     errors: str = "time",
     history: str = "auto",
     device: str | torch.device | None = None,
-    runtime: "Runtime | None" = None,
+    runtime: Runtime | None = None,
 ) -> Fit:
     """Estimate every parameter that is not `fixed` (names, or names with values), from the model's values.
 
@@ -70,6 +72,7 @@ def fit(
     first seen, and with "unknown" neither. Increments that depend on an unknown past are skipped.
 
     With a `runtime`, Lightning runs the steps, and each rank of a process group sums a share of the data.
+    `device` defaults to the runtime's, or that of the paths.
     """
     require_instance("model", model, MeanFieldSDE)
     if not isinstance(paths, Paths):
@@ -77,12 +80,14 @@ def fit(
             f"fit takes Paths; got {type(paths).__name__}. Make them from a file, a DataFrame or an array "
             "with dk.read_paths(data, time=... or dt=...)."
         )
+    device = usable_device(device, None if runtime is None else runtime.device, paths.values.device)
+    runtime = None if runtime is None else dataclasses.replace(runtime, device=device)
     now = time.perf_counter if runtime is None else runtime.clock.now
     began = now()
     model, free, estimator = check_options(
         model, fixed=fixed, estimator=estimator, errors=errors, history=history
     )
-    panel = Panel(model, paths, torch.device(device or ("cpu" if runtime is None else runtime.device)))
+    panel = Panel(model, paths, device)
     candidates = _candidates(panel, estimator)
     p = Parameters(model.space, model.space.values, torch.float64, panel.x.device)
     model.check_leading_axes(panel.state((max(len(panel.x) - 3, 0), len(panel.x) - 1), p), p)
@@ -127,7 +132,7 @@ def fit_increments(
     skipped: Mapping[str, int],
     estimator: Estimator,
     errors: str,
-    runtime: "Runtime | None" = None,
+    runtime: Runtime | None = None,
 ) -> Fit:
     skipped = {why: count for why, count in skipped.items() if count}
     count, needed = int(count_by_time(usable).sum()), int(free.sum()) + 2
@@ -144,9 +149,6 @@ def fit_increments(
         while not scoring.finished:
             scoring.advance()
     else:
-        from deepkac.core.training import train
-        from deepkac.particles.estimator import LikelihoodEstimator
-
         train(LikelihoodEstimator(scoring), runtime)
     result = assess(scoring, estimator.name, errors, skipped)
     likelihood.shared = False  # a result may be used by one rank alone

@@ -73,14 +73,14 @@ class Law:
             "pairwise", kernel, lambda: self._pair_mean(kernel, self._viewpoint, self._x, compiled)
         )
 
-    def last(self) -> "Law":
+    def last(self) -> Law:
         return Law(self._x[-1], None if self._weights is None else self._weights[-1])
 
-    def of(self, x: Tensor) -> "Law":
+    def of(self, x: Tensor) -> Law:
         """The law of other values, with the same units present."""
         return Law(x, self._weights)
 
-    def seen_from(self, x: Tensor) -> "Law":
+    def seen_from(self, x: Tensor) -> Law:
         """The same law, with pairwise kernels evaluated at the points `x`."""
         law = copy.copy(self)
         law._viewpoint, law._memos = x, None

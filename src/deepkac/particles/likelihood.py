@@ -101,7 +101,7 @@ class Likelihood:
     def detailed_sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule) -> Sums:
         size, x = len(self.free), self.panel.x
         position = (np.cumsum(self.counts > 0) - 1).clip(0)
-        count = min(MOST_CLUSTERS, position[-1] + 1)
+        count = min(MOST_CLUSTERS, int(position[-1]) + 1)
         cluster = torch.as_tensor(position * count // (position[-1] + 1), device=x.device)
         totals, log_likelihood = x.new_zeros(count, size, 1 + 2 * size), x.new_zeros(())
         shape = (*self.usable.shape[:-1], self.transition.size)

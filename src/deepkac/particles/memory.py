@@ -19,7 +19,7 @@ from deepkac.particles.law import Law
 from deepkac.particles.parameters import Parameters
 from deepkac.particles.state import Function, State, evaluate, fits, with_rank
 
-Follower = Generator[Tensor, Tensor, None]
+type Follower = Generator[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
@@ -186,9 +186,12 @@ class Delay(Memory):
         fraction = self.lag / h - whole
         fraction *= fraction > 1e-9
         first, recent, step = value, deque([value], maxlen=whole + 2), 0
+        constant = None if callable(self.history) else self._before(first.new_zeros(()), first)
         while True:
-            if step < whole + fraction:
-                delayed = self._before(first.new_tensor(step * h - self.lag), first)
+            if step < whole + fraction and constant is not None:
+                delayed = constant
+            elif step < whole + fraction:
+                delayed = self._before(first.new_full((), step * h - self.lag), first)
             else:
                 delayed = recent[-1 - whole].lerp(recent[0], fraction) if fraction else recent[-1 - whole]
             recent.append((yield delayed))
@@ -223,7 +226,8 @@ class StoppedPath(Memory):
     def follow(self, value: Tensor, h: float, p: Parameters) -> Follower:
         path, count = value[None], 1
         while True:
-            times = (h * torch.arange(count, dtype=torch.float64)).to(value).view(-1, *[1] * value.ndim)
+            steps = torch.arange(count, dtype=torch.float64, device=value.device)
+            times = (h * steps).to(value).view(-1, *[1] * value.ndim)
             value = yield self._summarise(times, path[:count], None, p)
             if count == len(path):
                 path = torch.cat([path, torch.empty_like(path)])

@@ -75,7 +75,7 @@ class MeanFieldSDE:
     def dense(self) -> bool:
         return self.noise == "dense"
 
-    def with_parameters(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> "MeanFieldSDE":
+    def with_parameters(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> MeanFieldSDE:
         """The same equation with other parameter values."""
         return dataclasses.replace(self, parameters=self.space.with_values({**(values or {}), **more}))
 
@@ -84,7 +84,7 @@ class MeanFieldSDE:
         if self.initial is None:
             raise InputError("To simulate a model, give it `initial=`: a point or a torch distribution.")
         if isinstance(self.initial, Distribution):
-            with noise.as_global():
+            with noise.as_default():
                 points = self.initial.sample(shape).reshape(*shape, -1)
         else:
             points = self._initial_points()
@@ -146,7 +146,7 @@ class MeanFieldSDE:
     def _initial_points(self) -> Tensor:
         try:
             points = torch.atleast_1d(torch.as_tensor(self.initial, dtype=torch.float64))
-        except (TypeError, ValueError, RuntimeError):
+        except TypeError, ValueError, RuntimeError:
             points = torch.empty(0)
         if not points.numel() or not points.isfinite().all():
             raise InputError(f"`initial` must be finite numbers or a distribution; got {self.initial!r}.")

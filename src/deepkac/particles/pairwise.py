@@ -8,7 +8,7 @@ from torch import Tensor
 
 from deepkac.core.errors import InputError
 
-Kernel = Callable[[Tensor, Tensor], Tensor]
+type Kernel = Callable[[Tensor, Tensor], Tensor]
 
 
 def sum_tiles(kernel: Kernel, x: Tensor, others: Tensor, weights: Tensor | None, compiled: bool) -> Tensor:

@@ -17,7 +17,7 @@ from deepkac.particles.parameters import Memo, Parameters
 from deepkac.particles.paths import Paths, first_true
 from deepkac.particles.state import Memories, State
 
-Window = tuple[int, int]  # increments first..last - 1, which join the times first..last
+type Window = tuple[int, int]  # increments first..last - 1, which join the times first..last
 
 
 class Panel:
@@ -50,6 +50,10 @@ class Panel:
             self._check_domain(values)
         self._laws: dict[Window, Law] = {}
         self._memos: dict[tuple[str, float], Memo] = defaultdict(Memo)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the laws, which remember results under code objects that cannot be pickled."""
+        return vars(self) | {"_laws": {}}
 
     @cached_property
     def weights(self) -> Tensor | None:

@@ -87,7 +87,7 @@ def _checked(name: str, declared: Bounded) -> np.ndarray:
     given = declared.value
     try:
         value = np.asarray(given.detach().cpu().numpy() if isinstance(given, Tensor) else given, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         value = np.array(math.nan)
     if not ((declared.low < value) & (value < declared.high)).all():
         raise InputError(

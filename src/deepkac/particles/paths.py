@@ -6,17 +6,17 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch import Tensor
+lazy import pandas as pd
+lazy import pyarrow as pa
+lazy from pyarrow import csv
 
 from deepkac.core.errors import InputError, choose
 from deepkac.core.files import atomic_path
 from deepkac.core.spreadsheets import as_text
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 FORMAT = 1
 STAMP = "deepkac_paths"  # the key under which a file holds `Paths.stamp()`
@@ -63,10 +63,9 @@ class Paths:
 
     @property
     def names(self) -> list[str]:
-        dim = self.values.shape[-1]
-        return list(self.coordinates or (["x"] if dim == 1 else [f"x{i}" for i in range(dim)]))
+        return coordinate_names(self.coordinates, self.values.shape[-1])
 
-    def replicate(self, index: int) -> "Paths":
+    def replicate(self, index: int) -> Paths:
         if self.values.ndim == 3:
             raise InputError("These paths have no replicates; pass replicates= to dk.simulate.")
         records = {name: values[:, index] for name, values in self.records.items()}
@@ -85,10 +84,8 @@ class Paths:
         unit = None if self.dates is None else self.time_unit
         return json.dumps({"format": FORMAT, "scheme": scheme, "time_unit": unit})
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A long table with columns time, id (and replicate), and one for each coordinate."""
-        import pandas as pd
-
         values = self.values.cpu().numpy()
         times = self.times.cpu().numpy() if self.dates is None else self.dates
         axes = {
@@ -125,14 +122,15 @@ class Paths:
         self.to_frame().to_parquet(path, index=False)
 
     def _write_csv(self, path: Path) -> None:
-        import pyarrow as pa
-        from pyarrow import csv
-
         units = None if self.units is None else [as_text(unit) for unit in self.units]
         frame = dataclasses.replace(self, units=units, coordinates=list(map(as_text, self.names))).to_frame()
         with path.open("wb") as file:
             file.write(f"# {STAMP} {self.stamp()}\n".encode())
             csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), file)
+
+
+def coordinate_names(given: Sequence[str] | None, dim: int) -> list[str]:
+    return list(given or (["x"] if dim == 1 else [f"x{i}" for i in range(dim)]))
 
 
 def read_stamp(text: str | None) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def check_residuals(residuals: Tensor, paths: Paths) -> dict[str, Check]:
     seen = ~residuals.isnan() if math.isnan(residuals.sum()) else None
     z = residuals if seen is None else residuals.nan_to_num(0)
     length = max(1, 2**18 // z[0].numel())
-    powers, squares, lagged = torch.zeros(3, dtype=torch.float64), torch.zeros_like(z[0]), 0.0
+    powers, squares, lagged = z.new_zeros(3, dtype=torch.float64), torch.zeros_like(z[0]), 0.0
     for first in range(0, len(z), length):
         block, following = z[first : first + length], z[first + 1 : first + length + 1]
         square = block.square()

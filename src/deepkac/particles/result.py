@@ -12,6 +12,7 @@ from torch import Tensor
 
 from deepkac.core.errors import choose
 from deepkac.core.estimate import Estimate
+from deepkac.core.precision import full_precision
 from deepkac.particles.model import MeanFieldSDE
 from deepkac.particles.paths import Paths
 from deepkac.particles.residuals import Check
@@ -71,6 +72,7 @@ class Fit:
             return self.covariance / np.outer(errors, errors)
 
     @torch.no_grad()
+    @full_precision()
     def profile(self, name: str, points: int = 9) -> tuple[np.ndarray, np.ndarray]:
         """Values of one parameter, and the Euler log-likelihood less its maximum with the others free.
 

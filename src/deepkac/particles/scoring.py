@@ -48,7 +48,7 @@ class Progress:
         return {name: np.asarray(value).tolist() for name, value in dataclasses.asdict(self).items()}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Progress":
+    def from_plain(cls, plain: dict[str, Any]) -> Progress:
         fields: dict[str, Any] = {k: np.array(v) if isinstance(v, list) else v for k, v in plain.items()}
         return cls(**fields)
 

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from deepkac.core.checks import positive_number, require_instance, whole_number
-from deepkac.core.errors import InputError, choose
+from deepkac.core.devices import usable_device
+from deepkac.core.errors import InputError, choose, written_above
 from deepkac.core.noise import Noise
+from deepkac.core.precision import full_precision
 from deepkac.particles.interpolation import Interpolator
 from deepkac.particles.law import Law
 from deepkac.particles.memory import Follower
@@ -35,6 +37,7 @@ def tame(drift: Tensor, h: Tensor | float, dim: int) -> Tensor:
 
 
 @torch.no_grad()
+@full_precision()
 def simulate(
     model: MeanFieldSDE,
     *,
@@ -48,7 +51,7 @@ def simulate(
     record: Mapping[str, Function] | None = None,
     noise: Any = None,
     dtype: torch.dtype | None = None,
-    device: str | torch.device = "cpu",
+    device: str | torch.device | None = None,
 ) -> Paths:
     """Simulate `particles` that interact through their empirical law, on equal steps from 0 to `horizon`.
 
@@ -62,10 +65,11 @@ def simulate(
     batch = () if replicates is None else (whole_number("replicates", replicates),)
     shape, h = (*batch, whole_number("particles", particles)), horizon / steps
     check_choices(scheme=scheme)
+    device = usable_device(device)
     tamed, stride = scheme == "tamed", _stride(keep, steps)
     noise = None if noise is None else torch.as_tensor(noise)
     dtype = dtype or _dtype(model.initial, noise)
-    kept = _storage((steps // stride + 1, *shape, model.dim or 1), dtype, torch.device(device))
+    kept = _storage((steps // stride + 1, *shape, model.dim or 1), dtype, device)
     x = model.start(shape, Noise(seed, "initial", device=device, dtype=dtype))
     p = Parameters(model.space, model.space.values, dtype, x.device)
     times = torch.linspace(0, horizon, steps + 1, dtype=torch.float64)
@@ -169,9 +173,10 @@ def _dtype(initial: Any, noise: Tensor | None) -> torch.dtype:
 def _storage(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     size = math.prod(shape) * dtype.itemsize
     if size > MOST_BYTES:
+        limit = MOST_BYTES / 2**30
         raise InputError(
-            f"Paths of shape {shape} would take {size / 2**30:,.0f} GiB, and the limit is "
-            f'{MOST_BYTES // 2**30}. Pass keep="last" or keep=k for every k-th step, or use fewer particles.'
+            f"Paths of shape {shape} would take {written_above(size / 2**30, limit)} GiB, and the limit is "
+            f'{limit:g} GiB. Pass keep="last" or keep=k for every k-th step, or use fewer particles.'
         )
     if device.type != "cpu":
         return torch.empty(shape, dtype=dtype, device=device)

@@ -45,12 +45,12 @@ class State:
     law: Law
     memory: Memories = NO_MEMORIES
 
-    def last(self) -> "State":
+    def last(self) -> State:
         """The state at the last index of the first leading axis, without that axis."""
         memory = Memories(self.memory._names, lambda name: self.memory[name][-1])
         return State(self.t[-1] if self.t.ndim else self.t, self.x[-1], self.law.last(), memory)
 
-    def blank_before_last(self) -> "State":
+    def blank_before_last(self) -> State:
         """The same state, with NaN at every other index of the first leading axis."""
         x = _blanked(self.x)
         return State(
@@ -62,7 +62,7 @@ def _blanked(values: Tensor) -> Tensor:
     return torch.cat([torch.full_like(values[:-1], torch.nan), values[-1:]])
 
 
-Function = Callable[[State, Parameters], Any]
+type Function = Callable[[State, Parameters], Any]
 
 
 class _Casting(TorchFunctionMode):

@@ -1,5 +1,6 @@
 """What a method learned: one point, values along paths, or a function."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -18,6 +19,7 @@ class Answer(nn.Module):
     """
 
     gives: ClassVar[str] = "one point"
+    made_with: Mapping[str, Mapping[str, Any]] = frozendict()  # the settings that the solver used; not saved
 
     def __init__(self, equation: Equation, **settings: Any) -> None:
         super().__init__()

@@ -54,7 +54,7 @@ def call_checked(
             f"{arguments['x'].device}, in batches: {given}. It is differentiated, so write a step as "
             f"(x > 0) or x.floor(), and nothing in place.\nIt raised {type(error).__name__}: {error}"
         ) from error
-    if not all(map(torch.equal, copies, arguments.values())):
+    if not all(map(torch.equal, copies, arguments.values(), strict=True)):
         raise InputError(f"{call} changes its arguments in place. Write `x = x - 1` for `x -= 1`, and so on.")
     wanted = " or ".join(f"({', '.join(shape)}{',' * (len(shape) == 1)})" for shape in shapes)
     if not isinstance(result, Tensor):

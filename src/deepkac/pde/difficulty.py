@@ -18,7 +18,7 @@ class Difficulty:
     steering: float  # T·|the change of ∂f/∂z from one date of a path to the next|²
 
     @classmethod
-    def of(cls, equation: Equation, arguments: list[Tensor], spread: float, noise: Noise) -> "Difficulty":
+    def of(cls, equation: Equation, arguments: list[Tensor], spread: float, noise: Noise) -> Difficulty:
         """`arguments` are f's (t, x, y, z) at B points, followed by the next B on the same paths."""
         (t, x, y, z), horizon = arguments, equation.horizon
         z = z + noise.normal(*z.shape) * (0.1 * spread / (horizon * equation.noise_dim) ** 0.5)

@@ -1,12 +1,10 @@
 """How much work each `effort` stands for. Budgets count points and steps, never seconds, so runs repeat."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from deepkac.core.checks import positive_number
 from deepkac.core.errors import choose
-
-if TYPE_CHECKING:
-    from deepkac.pde.equation import Equation
+lazy from deepkac.pde.equation import Equation
 
 
 class ErrorBarBudget(NamedTuple):
@@ -30,7 +28,7 @@ def check_effort(effort: str = "default", tolerance: float | None = None) -> Non
         positive_number("tolerance", tolerance)
 
 
-def batch_factor(equation: "Equation") -> float:
+def batch_factor(equation: Equation) -> float:
     """Multiplies counts of points: fewer where each costs more, and more on a device that would idle."""
     by_dimension = min(1.0, max((100 / equation.dim) ** 0.6, 1 / 8))
     return by_dimension * (1 if equation.device.type == "cpu" else 8)

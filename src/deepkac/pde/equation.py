@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from deepkac.core.checks import require_instance
+from deepkac.core.devices import usable_device
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
 from deepkac.pde.calculus import gradients
@@ -15,10 +16,7 @@ class Equation:
     def __init__(self, pde: PDE, device: torch.device | str | None = "cpu") -> None:
         """With no `device`, that of x0."""
         require_instance("pde", pde, PDE)
-        try:
-            self.x0 = pde.x0.to(device or pde.x0.device).clone()
-        except (RuntimeError, AssertionError) as error:
-            raise InputError(f"The device {device!r} cannot be used here ({error}). Use 'cpu'.") from error
+        self.x0 = pde.x0.to(usable_device(device, pde.x0.device)).clone()
         self.horizon, self.dim = pde.horizon, pde.dim
         self.device, self.dtype = self.x0.device, self.x0.dtype
         self.process = pde.process.started_at(self.x0)
@@ -63,7 +61,7 @@ class Equation:
             points = torch.lerp(self.low, self.high, noise.uniform(count, self.dim))
         else:
             is_scalar = not (self.region.batch_shape or self.region.event_shape)
-            with noise.as_global():
+            with noise.as_default():
                 points = self.region.sample((count, self.dim) if is_scalar else (count,)).to(self.x0)
             if points.shape != (count, self.dim):
                 raise InputError(

@@ -24,7 +24,7 @@ class Footprint:
         self._variances = torch.cat([floored, self.mean.diff(dim=0).square()])
 
     @classmethod
-    def of(cls, equation: Equation, pilot: Pilot) -> "Footprint":
+    def of(cls, equation: Equation, pilot: Pilot) -> Footprint:
         points = equation.process.chart(pilot.x)
         variance, mean = torch.var_mean(points, dim=1, keepdim=True)
         radii = ((points - mean).square() / _with_rounding(variance, mean)).mean(-1)

@@ -32,7 +32,7 @@ class Optimizer:
         if self.learning_rate is not None:
             object.__setattr__(self, "learning_rate", positive_number("learning_rate", self.learning_rate))
 
-    def instead(self, choice: "Optimizer | str | None") -> "Optimizer":
+    def instead(self, choice: Optimizer | str | None) -> Optimizer:
         """A user's `choice`, with what it leaves open taken from this one, a solver's default."""
         chosen = choice if isinstance(choice, Optimizer) else Optimizer(name=choice)
         return replace(self, **{key: value for key, value in vars(chosen).items() if value is not None})

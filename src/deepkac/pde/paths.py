@@ -53,18 +53,14 @@ class Grid:
         return len(self.dw) // len(self.weights)
 
     @classmethod
-    def lattice(
-        cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise
-    ) -> "Grid":
+    def lattice(cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise) -> Grid:
         """`begin` (B,), then a randomly shifted lattice, whose sum is unbiased."""
         shifted = (torch.arange(nodes - 1, **_like(begin))[:, None] + noise.uniform(len(begin))) / (nodes - 1)
         places = torch.cat([torch.zeros_like(begin)[None], shifted])
         return cls._warped(equation, begin, places, 1 / (nodes - 1), range(1, nodes), process_steps, noise)
 
     @classmethod
-    def strata(
-        cls, equation: Equation, begin: Tensor, count: int, process_steps: int, noise: Noise
-    ) -> "Grid":
+    def strata(cls, equation: Equation, begin: Tensor, count: int, process_steps: int, noise: Noise) -> Grid:
         """The starts of `count` random strata, each followed by a random node within it.
 
         The sum from any start on is unbiased. From a node of a lattice it is not, and labels made there
@@ -80,7 +76,7 @@ class Grid:
         return cls._warped(equation, begin, places, shares, range(1, 2 * count, 2), process_steps, noise)
 
     @classmethod
-    def even(cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise) -> "Grid":
+    def even(cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise) -> Grid:
         """Equal steps from `begin` (B,), whose weights are the left-point rule's."""
         shares = torch.linspace(0, 1, nodes * math.ceil(process_steps / nodes) + 1, **_like(begin))[:, None]
         span = equation.horizon - begin
@@ -98,7 +94,7 @@ class Grid:
         weighted: range,
         process_steps: int,
         noise: Noise,
-    ) -> "Grid":
+    ) -> Grid:
         """Nodes at `places` in [0, 1], each standing for its share of that range, mapped to times by sin²."""
         span, angles = equation.horizon - begin, places * (math.pi / 2)
         at_nodes = begin + span * angles.sin().square()
@@ -109,7 +105,7 @@ class Grid:
         weights = span * (2 * angles).sin() * shares * (math.pi / 2)
         return cls(times, increments(equation, times, len(begin), noise), weights, weighted)
 
-    def coarsened(self) -> "Grid":
+    def coarsened(self) -> Grid:
         """The same Brownian paths with every other step and node."""
         weights = 2 * self.weights[::2]
         return Grid(

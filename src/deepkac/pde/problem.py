@@ -14,7 +14,7 @@ from deepkac.pde.arguments import MAX_DIM
 from deepkac.pde.contract import as_numbers
 from deepkac.pde.processes import Process
 
-Driver = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+type Driver = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 class Box:

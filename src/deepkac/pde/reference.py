@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypedDict
+from pkgutil import resolve_name
+from typing import Any, SupportsIndex, TypedDict
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
 from deepkac.pde.problem import PDE
 
-Field = Callable[[Tensor, Tensor], Tensor]
+type Field = Callable[[Tensor, Tensor], Tensor]
 
 _CHUNK_NUMBERS = 2**15  # a quadrature multiplies this by its nodes
 
@@ -37,7 +38,7 @@ class Reference:
         self._value, self._u, self._grad = value, u, grad
         self._x0: Tensor | None = None
 
-    def starting_at(self, x0: Tensor) -> "Reference":
+    def starting_at(self, x0: Tensor) -> Reference:
         reference = Reference(value=self._value, u=self._u, grad=self._grad)
         reference._x0 = x0
         return reference
@@ -59,12 +60,14 @@ class Reference:
 
     def u(self, t: Tensor, x: Tensor) -> Tensor:
         """(B,), in float64 on the CPU."""
-        return torch.cat([_checked("u", self._known_u(t, x), t.shape) for t, x in _chunks(t, x)])
+        with torch.device("cpu"):  # whatever the program's default device is
+            return torch.cat([_checked("u", self._known_u(t, x), t.shape) for t, x in _chunks(t, x)])
 
     def grad(self, t: Tensor, x: Tensor) -> Tensor:
         """∇u, (B, d), in float64 on the CPU."""
         gradient = self._grad or self._differentiate
-        return torch.cat([_checked("grad", gradient(t, x), x.shape) for t, x in _chunks(t, x)])
+        with torch.device("cpu"):
+            return torch.cat([_checked("grad", gradient(t, x), x.shape) for t, x in _chunks(t, x)])
 
     def _known_u(self, t: Tensor, x: Tensor) -> Tensor:
         if self._u is None:
@@ -124,7 +127,12 @@ class Benchmark(PDE):
             raise InputError(f"reference must be a deepkac.Reference; got {type(self.reference).__name__}.")
         object.__setattr__(self, "reference", self.reference.starting_at(self.x0))
 
-    def with_recipe(self, recipe: Recipe) -> "Benchmark":
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if self.recipe is None:
+            return super().__reduce_ex__(protocol)
+        return resolve_name("deepkac.pde.catalogue:rebuild"), (self.recipe,)
+
+    def with_recipe(self, recipe: Recipe) -> Benchmark:
         benchmark = replace(self)
         object.__setattr__(benchmark, "recipe", recipe)
         return benchmark

@@ -44,9 +44,11 @@ def smoothness(function: Callable[..., Tensor], *segments: tuple[Tensor, Tensor]
 
     # A segment that leaves the function's domain tells nothing; its NaNs compare as false.
     slope, last = steepest + steepest.square().mean().sqrt(), defects[-1]
+    # Rounding inside the function, as in cos(x + 50), can be far above its value's. It is what remains.
+    noise = last.nanmedian()
     is_steep = last > 4 * slope / 2**_HALVINGS + rounding
     stays = (last > 0.7 * torch.stack(defects[-7:-4]).amax(0)) & (last > 1e-4 * slope + rounding)
-    if (is_steep | (stays & (last > 30 * last.nanmedian()))).any():
+    if (is_steep | (stays & (last > 30 * noise))).any():
         return Smoothness.JUMPS
     # Rounding can lead the search away from a small kink, so any late bend counts.
     local_slope = steepest + steepest.median() + torch.minimum(low[2].abs(), high[2].abs())
@@ -54,7 +56,7 @@ def smoothness(function: Callable[..., Tensor], *segments: tuple[Tensor, Tensor]
         return Smoothness.KINKED
     # Where part of the slope is missing, the defect only halves each time.
     halves = (defects[5] > defects[3] / 6 + rounding) & (defects[7] < defects[5] / 3)
-    return Smoothness.JUMPS if halves.float().mean() > 0.1 else Smoothness.SMOOTH
+    return Smoothness.JUMPS if (halves & (defects[5] > 8 * noise)).float().mean() > 0.1 else Smoothness.SMOOTH
 
 
 def _defect(low: Tensor, high: Tensor) -> Tensor:

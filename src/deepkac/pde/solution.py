@@ -4,13 +4,14 @@ import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.estimate import Estimate
+from deepkac.core.precision import full_precision
 from deepkac.pde import storage
 from deepkac.pde.answer import Answer, FunctionAnswer
 from deepkac.pde.calculus import value_and_gradient
@@ -32,7 +33,7 @@ class ExtrapolationWarning(UserWarning):
 class ToleranceError(NumericalError):
     """The budget ran out before the interval was narrow enough. `solution` is the best that was reached."""
 
-    def __init__(self, message: str, solution: "Solution | None" = None) -> None:
+    def __init__(self, message: str, solution: Solution | None = None) -> None:
         super().__init__(message)
         self.solution = solution
 
@@ -70,11 +71,13 @@ class Solution:
         """σᵀ∇u."""
         return self._evaluated(t, x, lambda t, x: self.answer.equation.z(t, x, self._gradient(t, x)))
 
+    @full_precision()
     def covers(self, t: Any, x: Any) -> Tensor:
         """Whether each point lies among the paths that the solver was trained on."""
         return _in_chunks(self.footprint.covers, *_batch(self.answer.equation, t, x))
 
     @torch.inference_mode(False)
+    @full_precision()
     def estimate(self, t: Any, x: Any, *, effort: str = "quick", seed: int = 0) -> Estimate:
         """u at one point, corrected on fresh paths and with an interval of its own, as `value` is."""
         function, equation = self._function(), self.answer.equation
@@ -97,6 +100,12 @@ class Solution:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write(path, vars(self))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """A catalogue equation is made of closures, so its solution is pickled as it is saved: by name."""
+        if self.recipe is None:
+            return super().__reduce_ex__(protocol)
+        return _unpickled, (storage.to_bytes(vars(self)), self.answer.equation.device)
 
     def __repr__(self) -> str:
         return f"Solution(value={self.value}, with f = 0: {self.driverless_value}, gives {self.gives})"
@@ -122,6 +131,7 @@ class Solution:
         return gradient
 
     @torch.inference_mode(False)
+    @full_precision()
     def _evaluated(self, t: Any, x: Any, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         equation, strays = self._function().equation, []
         times, points, is_one = _batch(equation, t, x)
@@ -137,7 +147,7 @@ class Solution:
                 f"{count} of {len(times)} points lie far from where the solver was trained, and their "
                 "values may be far off. Solve with a `region` that holds them, or use `estimate`.",
                 ExtrapolationWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         return result
 
@@ -148,6 +158,11 @@ def load(
 ) -> Solution:
     """A saved solution. A file holds no code, so give its `pde` again, unless that is from the catalogue."""
     return Solution(**storage.read(path, pde, device))
+
+
+@torch.inference_mode(False)
+def _unpickled(data: bytes, device: torch.device) -> Solution:
+    return Solution(**storage.from_bytes(data, device))
 
 
 def _in_chunks(function: Callable[[Tensor, Tensor], Tensor], t: Tensor, x: Tensor, is_one: bool) -> Tensor:

@@ -6,8 +6,10 @@ from pkgutil import resolve_name
 
 import torch
 
-from deepkac.core.checks import whole_number
-from deepkac.core.errors import NumericalError, choose
+from deepkac.core.checks import require_instance, whole_number
+from deepkac.core.devices import usable_device
+from deepkac.core.errors import NumericalError, choose, written_above
+from deepkac.core.precision import full_precision
 from deepkac.core.training import Runtime
 from deepkac.pde.attempts import attempt, best_attempt
 from deepkac.pde.effort import EFFORTS, check_effort
@@ -35,15 +37,16 @@ def solve(
 
     `solver` is a name or an instance with settings. `effort` is "quick", "default" or "thorough". With a
     `tolerance`, in the units of u, work starts at that effort and goes on until the interval's half-width is
-    no larger, or a `ToleranceError` says that the budget ran out. `device` defaults to x0's.
-    A `NumericalError` means that no value can be vouched for.
+    no larger, or a `ToleranceError` says that the budget ran out. `device` defaults to the runtime's, and
+    then to x0's. A `NumericalError` means that no value can be vouched for.
     """
     method = _method(solver, effort, tolerance)
-    runtime = runtime or Runtime(device=pde.x0.device if isinstance(pde, PDE) else "cpu")
-    runtime = runtime if device is None else replace(runtime, device=device)
+    require_instance("pde", pde, PDE)
+    runtime = runtime or Runtime()
+    runtime = replace(runtime, device=usable_device(device, runtime.device, pde.x0.device))
     started = runtime.clock.now()
     # Users' code may run under no_grad or inference mode, and every solver differentiates.
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), full_precision():
         equation = Equation(pde, runtime.device)
         method.check(equation)
         seed = whole_number("seed", seed, least=0)
@@ -59,8 +62,9 @@ def solve(
     solution = replace(solution, seconds=runtime.clock.now() - started, recipe=getattr(pde, "recipe", None))
     if tolerance is not None and solution.value.half_width > tolerance:
         raise ToleranceError(
-            f"The budget ran out after {job.effort} effort: the value is {solution.value}, and a tolerance "
-            f"of {tolerance:g} is out of reach. Ask for a larger one, or use this error's `solution`.",
+            f"The budget ran out after {job.effort} effort: the value is {solution.value.mean:.8g} ± "
+            f"{written_above(solution.value.half_width, tolerance)}, and a tolerance of {tolerance:g} is out "
+            "of reach. Ask for a larger one, or use this error's `solution`.",
             solution,
         )
     return solution

@@ -1,6 +1,6 @@
 """The file of a saved solution: plain values and tensors, which torch reads without running any code."""
 
-import hashlib
+import io
 import os
 from dataclasses import astuple
 from pathlib import Path
@@ -10,12 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from deepkac.core import envelope
 from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
-from deepkac.core.files import atomic_path
+from deepkac.core.fingerprint import Parts, first_difference
+from deepkac.core.precision import full_precision
 from deepkac.pde.equation import Equation
+from deepkac.pde.fingerprint import draw_probes, fits, values_at
 from deepkac.pde.footprint import Footprint
-from deepkac.pde.paths import advance
 from deepkac.pde.pilot import Traits, check_functions
 from deepkac.pde.problem import PDE
 
@@ -35,9 +37,30 @@ _RECORDS = {"value": Estimate, "driverless_value": Estimate, "traits": Traits}
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     """Save the fields of a `Solution`."""
+    envelope.save(path, FORMAT, VERSION, _packed(fields))
+
+
+def read(path: str | os.PathLike[str], pde: PDE | None, device: str | torch.device | None) -> dict[str, Any]:
+    """The fields of a `Solution`, once the file is known to be whole and to belong to this equation."""
+    return _unpacked(_content(Path(path)), os.fspath(path), pde, device)
+
+
+def to_bytes(fields: dict[str, Any]) -> bytes:
+    """For another process, which gets bare tensors only while their sender lives."""
+    torch.save(_packed(fields), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def from_bytes(data: bytes, device: torch.device) -> dict[str, Any]:
+    content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    return _unpacked(content, "This solution", None, device)
+
+
+@full_precision()
+def _packed(fields: dict[str, Any]) -> dict[str, Any]:
     answer, footprint = fields["answer"], fields["footprint"]
-    probes = _probes(answer.equation, fields["traits"].process_steps, fields["raw_value"])
-    content = {
+    probes = draw_probes(answer.equation, fields["traits"].process_steps, fields["raw_value"])
+    return {
         **{name: fields[name] for name in _PLAIN_FIELDS},
         **{name: astuple(fields[name]) for name in _RECORDS},
         "answer": {
@@ -47,30 +70,26 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
         },
         "footprint": [footprint.mean, footprint.variance, footprint.shell],
         "probes": probes,
-        "fingerprint": _fingerprint(answer.equation, probes),
+        "fingerprint": values_at(answer.equation, probes),
     }
-    with atomic_path(path) as scratch:
-        torch.save(
-            {"format": FORMAT, "version": VERSION, "checksum": _checksum(content), "content": content},
-            scratch,
-        )
 
 
-def read(path: str | os.PathLike[str], pde: PDE | None, device: str | torch.device | None) -> dict[str, Any]:
-    """The fields of a `Solution`, once the file is known to be whole and to belong to this equation."""
-    content = _content(Path(path))
+@full_precision()
+def _unpacked(
+    content: dict[str, Any], source: str, pde: PDE | None, device: str | torch.device | None
+) -> dict[str, Any]:
     if pde is None:
         if content["recipe"] is None:
-            raise InputError(f"{path} solves an equation of your own. Give it too: load(path, pde).")
+            raise InputError(f"{source} solves an equation of your own. Give it too: load(path, pde).")
         pde = resolve_name("deepkac.pde.catalogue:rebuild")(content["recipe"])
     equation, saved = Equation(pde, device), content["answer"]
     check_functions(equation)
     if difference := _difference(equation, content["probes"], content["fingerprint"]):
         raise InputError(
-            f"{path} solves another equation: its {difference} differs. Give the equation that was solved, "
+            f"{source} solves another equation: its {difference} differs. Give the equation that was solved, "
             "or solve this one."
         )
-    with equation.noise(0).as_global():  # building a network must not use up the caller's random numbers
+    with equation.noise(0).as_default():  # building a network must not use up the caller's random numbers
         answer = resolve_name(f"deepkac.pde.{_ANSWERS[saved['kind']]}:{saved['kind']}")(
             equation, **saved["settings"]
         )
@@ -91,65 +110,8 @@ def _content(path: Path) -> dict[str, Any]:
     damaged = InputError(
         f"{path} is damaged, or is not a deepkac solution. Restore it from a copy, or solve again."
     )
-    try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        raise damaged from error
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        raise damaged
-    if stored.get("version") != VERSION:
-        raise InputError(
-            f"{path} has format version {stored.get('version')}, from a newer deepkac. Upgrade deepkac."
-        )
-    if stored.get("checksum") != _checksum(stored.get("content")):
-        raise damaged
-    return stored["content"]
+    return envelope.opened(path, envelope.load(path, damaged), FORMAT, VERSION, damaged)
 
 
-def _checksum(value: Any) -> str:
-    """torch.load does not notice a changed byte inside a tensor."""
-    if isinstance(value, Tensor):
-        data = value.detach().cpu().numpy().tobytes()
-    elif isinstance(value, dict | list | tuple):
-        data = "".join(map(_checksum, value.items() if isinstance(value, dict) else value)).encode()
-    else:
-        data = repr(value).encode()
-    return hashlib.sha256(data).hexdigest()
-
-
-def _probes(equation: Equation, process_steps: int, value: float) -> list[Tensor]:
-    """Points (t, x, y, z) at which two equations are compared."""
-    noise, count = equation.noise(0, "fingerprint"), max(16, min(256, 4096 // equation.dim))
-    t = equation.horizon * noise.uniform(count).sqrt()
-    x = advance(equation, equation.starts(count, noise), 0 * t, t, process_steps, noise)
-    size = float(equation.g(x).std()) or abs(value) or 1.0
-    y = value + size * noise.normal(count)
-    return [
-        t,
-        x,
-        y,
-        noise.normal(count, equation.noise_dim) * size / (equation.horizon * equation.noise_dim) ** 0.5,
-    ]
-
-
-def _fingerprint(equation: Equation, probes: list[Tensor]) -> dict[str, Tensor]:
-    t, x, y, z = (part.to(equation.x0) for part in probes)
-    process = equation.process
-    parts = {
-        "drift": process.mu(t, x),
-        "diffusion": process.sigma(t, x).times(z),
-        "terminal function": equation.g(x),
-    }
-    parts |= {"driver": equation.f(t, x, y, z), "x0": equation.x0, "horizon": x.new_tensor(equation.horizon)}
-    parts["kind of process"] = x.new_tensor(process.multiplicative)
-    return {name: part.detach().cpu().clone() for name, part in parts.items()}
-
-
-def _difference(equation: Equation, probes: list[Tensor], saved: dict[str, Tensor]) -> str | None:
-    if (probes[1].shape[1], probes[3].shape[1]) != (equation.dim, equation.noise_dim):
-        return "dimension"
-    for name, new in _fingerprint(equation, probes).items():
-        old = saved[name].double().nan_to_num(0.0, 0.0, 0.0)
-        if new.shape != old.shape or (new.nan_to_num(0.0, 0.0, 0.0) - old).norm() > 2e-5 * old.norm():
-            return name
-    return None
+def _difference(equation: Equation, probes: list[Tensor], saved: Parts) -> str | None:
+    return first_difference(saved, values_at(equation, probes)) if fits(equation, probes) else "dimension"

@@ -1,29 +1,31 @@
 """The command line. Nothing heavy is imported until a job starts, so help and config errors come at once."""
 
-import argparse
 import os
 import re
 import sys
-import tempfile
 import textwrap
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
+lazy import argparse
+lazy import tempfile
+lazy from importlib.metadata import version
 
-import hydra
-from hydra._internal.utils import get_args_parser
-from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.types import Quote, QuotedString
+lazy import hydra
+lazy from hydra._internal.utils import get_args_parser
+lazy from hydra.core.config_store import ConfigStore
+lazy from hydra.core.utils import env_override
 
 from deepkac.core.errors import InputError
 from deepkac.core.signals import Interrupted
-from deepkac.pipeline import launch
-from deepkac.pipeline.config import plain
-from deepkac.pipeline.folder import CONFIG, RESULT, RunFolder, read_config
+from deepkac.pipeline.passwords import set_aside
 from deepkac.pipeline.provenance import CONF
-from deepkac.pipeline.store import Store
-from deepkac.pipeline.sweep import PLAN, Sweep, Typed, sweeps_of
 from deepkac.pipeline.terminal import exiting_on_errors
+lazy from deepkac.core.files import writing
+lazy from deepkac.pipeline import launch
+lazy from deepkac.pipeline.config import plain, quoted, set_password_aside
+lazy from deepkac.pipeline.folder import CONFIG, PLAN, RESULT, RunFolder, read_config, sole_user
+lazy from deepkac.pipeline.store import Store
+lazy from deepkac.pipeline.sweep import Sweep, Typed, sweeps_of
 
 USAGE = """\
 deepkac solves semilinear PDEs, and simulates and estimates McKean-Vlasov equations.
@@ -32,35 +34,37 @@ deepkac solves semilinear PDEs, and simulates and estimates McKean-Vlasov equati
   deepkac -m KEY=A,B ...                         a sweep over every combination
   deepkac --config-dir DIR ...                   with your own YAML files beside the built-in ones
   deepkac --cfg job ...                          show every key that can be set, and do not run
-  deepkac resume FOLDER                          continue a run or a sweep that was stopped
+  deepkac resume FOLDER [tracking.KEY=VALUE]     continue a run or a sweep that was stopped
   deepkac repeat FOLDER|RUN_ID [KEY=VALUE ...]   run the same configuration again
   deepkac report FOLDER                          a sweep's tables and plots
   deepkac ui [URI] [--port PORT]                 MLflow's interface, on 127.0.0.1
 
 Groups and their choices:"""
+_NAMES_A_STORE = re.compile(r"[+~]*tracking\b|[\w+]+://")
 
 
 def main(words: Sequence[str] | None = None) -> None:
     """Run the command that `words` spell, by default the program's own arguments."""
     try:
         with exiting_on_errors():
-            _dispatch(Typed(list(sys.argv[1:] if words is None else words)))
+            _dispatch(sys.argv[1:] if words is None else words)
     except (Interrupted, KeyboardInterrupt) as stop:
         sys.exit(128 + getattr(stop, "signum", 2))
 
 
-def _dispatch(typed: Typed) -> None:
+def _dispatch(words: Sequence[str], resumes: Path | None = None) -> None:
+    words = [set_aside(word) if _NAMES_A_STORE.match(word) else word for word in words]
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # where a user's own _target_ is
-    first, *rest = typed.words or [""]
+    first, *rest = words or [""]
     if first in _COMMANDS:
-        _COMMANDS[first](typed, rest)
-    elif {"--help", "-h"} & set(typed.words):
+        _COMMANDS[first](Typed(words), rest)
+    elif {"--help", "-h"} & set(words):
         _help()
-    elif "--version" in typed.words:
+    elif "--version" in words:
         print(f"deepkac {version('deepkac')}")
     else:
-        _run_hydra(typed, typed.words)
+        _run_hydra(Typed(words, resumes), words)
 
 
 def _help() -> None:
@@ -83,11 +87,14 @@ def _run_hydra(typed: Typed, words: list[str], config_name: str = "config") -> N
         _check_choices(overrides, arguments.config_dir)
     flags = [word for word in words if word not in overrides]
     if typed.resumes:
-        overrides.append(f"hydra.sweep.dir={QuotedString(str(typed.resumes), Quote.single).with_quotes()}")
+        overrides.append(quoted("hydra.sweep.dir", typed.resumes))
     argv, sys.argv = sys.argv, [sys.argv[0], *overrides, *flags]
     try:
-        with sweeps_of(typed):
+        with env_override({"HYDRA_FULL_ERROR": "1"}), sweeps_of(typed):  # errors are ours to report
             hydra.main(str(CONF), config_name, version_base="1.3")(launch.start)()
+    except OSError as error:  # Hydra makes a run's folder, and writes its own files there
+        with writing(error.filename or "the run's folder"):
+            raise
     finally:
         sys.argv = argv
 
@@ -108,14 +115,17 @@ def _check_choices(overrides: list[str], own_folder: str | None) -> None:
 
 
 def _resume(typed: Typed, words: list[str]) -> None:
-    path = _folder("resume", words)
+    tracking = [word for word in words if word.startswith("tracking.") and "=" in word]
+    path = _folder("resume", [word for word in words if word not in tracking])
     folder = RunFolder.open(path)
-    if os.path.isdir(folder.record.cwd):
-        os.chdir(folder.record.cwd)  # the run's own modules, data and store are found from there
+    os.chdir(folder.working_directory())  # its own modules, data and store are found from there
+    sys.path += [os.getcwd(), folder.record.cwd]
+    if tracking:
+        with sole_user(path):
+            folder.track_with(tracking)
     if (path / PLAN).exists():
-        _dispatch(Typed(Sweep.open(path).plan.words, resumes=path))
+        _dispatch(Sweep.open(path).plan.words, resumes=path)
     else:
-        sys.path.append(os.getcwd())
         launch.resume(path)
 
 
@@ -130,6 +140,11 @@ def _repeat(typed: Typed, words: list[str]) -> None:
             cfg = read_config(Store().download(source, CONFIG, scratch))
     if "task" not in cfg:
         raise InputError(f"{source} is a sweep. Repeat one of its jobs, or type the sweep's command again.")
+    set_password_aside(cfg)
+    for index, word in enumerate(rest):
+        if (group := word.lstrip("+").partition("=")[0]) in cfg.get("choices", {}) and "=" in word:
+            cfg.pop(group, None)  # the new choice replaces the old one's values
+            rest[index] = f"+{word.lstrip('+')}"
     ConfigStore.instance().store("repeated", {"defaults": [{"hydra": "deepkac"}, "_self_"], **plain(cfg)})
     _run_hydra(typed, rest, "repeated")
 

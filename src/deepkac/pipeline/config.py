@@ -3,16 +3,19 @@
 import inspect
 import re
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import InstantiationException
 from hydra.types import RunMode
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from deepkac.core.errors import DeepkacError, InputError
+from deepkac.pipeline.passwords import set_aside
 
 
 def build(node: DictConfig | None, **given: Any) -> Any:
@@ -47,7 +50,7 @@ def build(node: DictConfig | None, **given: Any) -> Any:
             signature.bind(*target.args, **target.keywords, **given)
         except TypeError:
             keywords = ", ".join(signature.parameters)
-            raise InputError(f"Wrong options for {name}: {error}. Its options are: {keywords}.") from error
+            raise InputError(f"Wrong options for {name}: {error}\nIts options are: {keywords}.") from error
         raise  # from inside the target, where its traceback is the best explanation
 
 
@@ -58,14 +61,32 @@ def plain(node: DictConfig) -> dict[str, Any]:
     return {str(key): value for key, value in values.items()}
 
 
+def flattened(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves, under dotted keys."""
+    for name, value in node.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
 def given_values(node: DictConfig, *keys: str) -> dict[str, Any]:
     """The values that are not null, of these `keys` or else of all. Null leaves Python's default."""
     values = plain(node)
     return {key: values[key] for key in keys or values if values[key] is not None}
 
 
+def set_password_aside(cfg: DictConfig) -> bool:
+    """Take out any password that is written in `tracking.uri`, and say whether there was one."""
+    tracking: Any = OmegaConf.to_container(cfg.tracking)
+    if not isinstance(uri := tracking.get("uri"), str) or (public := set_aside(uri)) == uri:
+        return False
+    cfg.tracking.uri = public
+    return True
+
+
 def resolved(cfg: DictConfig, hydra: Any) -> DictConfig:
-    """`cfg` without interpolations, and with the name of each group's choice."""
+    """`cfg` without interpolations or the store's password, and with the name of each group's choice."""
     values = plain(cfg)
     choices = {
         group: choice
@@ -81,7 +102,15 @@ def resolved(cfg: DictConfig, hydra: Any) -> DictConfig:
             raise InputError(f"{files[1]} has the name of a built-in file, which hides it. Rename it.")
     if str(cfg.task.get("_target_")).startswith("deepkac."):
         _refuse_unread_keys(cfg, values.get("choices", choices)["task"], hydra.overrides.task)
-    return OmegaConf.create({"choices": dict(reversed(choices.items()))} | values)
+    choices = values.pop("choices", {}) | dict(reversed(choices.items()))  # a repeated run brings its own
+    whole = OmegaConf.create({"choices": choices} | values)
+    set_password_aside(whole)
+    return whole
+
+
+def quoted(key: str, value: object) -> str:
+    """The override that sets `key` to this text, whatever its characters."""
+    return f"{key}={QuotedString(str(value), Quote.single).with_quotes()}"
 
 
 def _refuse_unread_keys(cfg: DictConfig, task: str, overrides: list[str]) -> None:

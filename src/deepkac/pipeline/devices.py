@@ -1,25 +1,17 @@
-"""conf/trainer: the devices of a job, and its share of the machine.
-
-torch is imported only where it is used, so that the settings are checked without it.
-"""
-
-from __future__ import annotations
+"""conf/trainer: the devices of a job, and its share of the machine."""
 
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import filelock
+lazy import filelock
+lazy import torch
 
-import deepkac
 from deepkac.core.checks import positive_number, whole_number
 from deepkac.core.errors import InputError, choose
 from deepkac.pipeline.folder import CHECKPOINTS
-
-if TYPE_CHECKING:
-    import torch
+lazy from deepkac.core.checkpoints import Checkpoints
 
 MOST_PROCESSES = 256
 
@@ -53,19 +45,15 @@ class Devices:
 
     def device(self, local_rank: int, slot: int = 0) -> torch.device:
         """The device of one process of the job that holds `slot` among those running together."""
-        import torch
-
         if not self.on_gpu:
             return torch.device("cpu")
         return torch.device("cuda", (slot * self.processes + local_rank) % _gpu_count())
 
-    def checkpoints(self, folder: Path) -> deepkac.Checkpoints:
-        return deepkac.Checkpoints(folder / CHECKPOINTS, **self._checkpoint_options)
+    def checkpoints(self, folder: Path) -> Checkpoints:
+        return Checkpoints(folder / CHECKPOINTS, **self._checkpoint_options)
 
 
 def _gpu_count() -> int:
-    import torch
-
     return torch.cuda.device_count()
 
 

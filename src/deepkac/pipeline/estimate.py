@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from deepkac.pipeline.simulate import build_model
 from deepkac.pipeline.simulation import Simulation
 from deepkac.pipeline.task import History, Outcome, Task
 from deepkac.pipeline.terminal import aligned
+lazy from deepkac.particles.observations.read import read_paths
 
 
 class EstimateTask(Task):
@@ -24,16 +26,25 @@ class EstimateTask(Task):
         self.model, self.simulation = build_model(cfg), Simulation.of(cfg)
         self.data = given_values(cfg.data)
         self.options = given_values(cfg, "fixed", "errors", "history") | {"estimator": build(cfg.estimator)}
-        check_options(self.model, **self.options)
-        self.source = self.data.pop("path", None)
+        _, free, _ = check_options(self.model, **self.options)
+        self.labels = list(compress(self.model.space.labels, free))
+        path = self.data.pop("path", None)
+        self.source = None if path is None else Path(str(path)).expanduser().absolute()
         self.truth = self.model.values if self.source is None else {}
+
+    def metric_names(self) -> list[str]:
+        kinds = ["estimate", "stderr", "lower", "upper", *(["error", "covered"] if self.truth else [])]
+        checks = ["autocorrelation", "cross_correlation", "excess_variance", "skewness", "excess_kurtosis"]
+        return [
+            *("log_likelihood", "aic", "bic", "seconds", "increments"),
+            *(*_named(kind, dict.fromkeys(self.labels, 0.0)) for kind in kinds),
+            *(f"residuals/{name}" for name in checks),
+        ]
 
     def compute(self, runtime: Runtime) -> Fit:
         if self.source is None:
             paths = self.simulation.run(self.model, runtime)
         else:
-            from deepkac.particles.observations.read import read_paths
-
             try:
                 paths = read_paths(self.source, **self.data)
             except InputError as error:
@@ -52,10 +63,8 @@ class EstimateTask(Task):
         estimates = result.parameters
         truth = {name: self.truth[name] for name in estimates if self.truth}
         errors = {name: abs(estimates[name].mean - value) for name, value in truth.items()}
-        covered = {
-            name: estimates[name].interval[0] <= value <= estimates[name].interval[1]
-            for name, value in truth.items()
-        }
+        intervals = {name: e.interval for name, e in estimates.items()}
+        covered = {name: intervals[name][0] <= value <= intervals[name][1] for name, value in truth.items()}
         totals = {"log_likelihood": result.log_likelihood, "aic": result.aic, "bic": result.bic}
         rows: list[tuple[str, ...]] = [("", "true", "error", "in the interval")]
         rows += [
@@ -89,6 +98,8 @@ class EstimateTask(Task):
             details=totals
             | {"increments": result.increments}
             | _named("stderr", {name: e.stderr for name, e in estimates.items() if e.stderr < math.inf})
+            | _named("lower", {name: low for name, (low, _) in intervals.items() if math.isfinite(low)})
+            | _named("upper", {name: high for name, (_, high) in intervals.items() if math.isfinite(high)})
             | _named("covered", {name: float(value) for name, value in covered.items()})
             | _named("residuals", {name: check.value for name, check in result.checks.items()}),
             summary=f"{result}\n\n{aligned(rows)}" if truth else str(result),

@@ -1,29 +1,29 @@
 """A run's folder. It is the record of the run: MLflow holds a copy."""
 
+import copy
 import csv
 import json
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import filelock
 import yaml
 from omegaconf import DictConfig, OmegaConf
+lazy import filelock
 
-from deepkac.core.errors import InputError
-from deepkac.core.files import atomic_path
+from deepkac.core.errors import InputError, choose
+from deepkac.core.files import atomic_path, writing
 from deepkac.pipeline.task import History
 
 FORMAT = 1
 CONFIG, RECORD, RESULT, HISTORY = "config.yaml", "run.json", "result.json", "history.csv"
-CHECKPOINTS = "checkpoints"
+CHECKPOINTS, PLAN = "checkpoints", "sweep.json"
+_FILLED_IN = "filled_in"  # in config.yaml: what was given and what was used, where the run settled a value
 RUNNING, FINISHED, FAILED, KILLED = "RUNNING", "FINISHED", "FAILED", "KILLED"  # as MLflow spells them
-
-Stored = TypeVar("Stored")
 
 
 @dataclass(kw_only=True)
@@ -32,6 +32,7 @@ class Record:
 
     name: str
     cwd: str = field(default_factory=os.getcwd)
+    works_in_folder: bool = False  # hydra.job.chdir
     status: str = RUNNING
     error: str | None = None
     ended: float | None = None  # Unix time
@@ -51,9 +52,10 @@ class Record:
 class RunFolder:
     def __init__(self, path: Path, record: Record, cfg: DictConfig, history: History) -> None:
         self.path, self.record, self.cfg, self.history = path.resolve(), record, cfg, history
+        self.used: dict[str, Any] = {}  # by dotted key, where `cfg` left it to the run
 
     @classmethod
-    def create(cls, path: Path, record: Record, cfg: DictConfig) -> "RunFolder":
+    def create(cls, path: Path, record: Record, cfg: DictConfig) -> RunFolder:
         """Begin a run. The files of an earlier run in the same folder move to `earlier/`."""
         names = [CONFIG, RECORD, RESULT, HISTORY, CHECKPOINTS]
         if (path / RECORD).exists():
@@ -69,8 +71,11 @@ class RunFolder:
         return folder
 
     @classmethod
-    def open(cls, path: Path) -> "RunFolder":
-        return cls(path, read_stored(path / RECORD, Record), read_config(path / CONFIG), read_history(path))
+    def open(cls, path: Path) -> RunFolder:
+        record, (cfg, used) = read_stored(path / RECORD, Record), _given_and_used(path / CONFIG)
+        folder = cls(path, record, cfg, read_history(path))
+        folder.used = used
+        return folder
 
     def save(self) -> None:
         write_json(self.path / RECORD, asdict(self.record))
@@ -84,17 +89,81 @@ class RunFolder:
                 writer.writerows(self.history)
 
     def save_config(self) -> None:
+        """With the values that were used. `read_config` puts back those that were given."""
+        cfg, filled_in = copy.deepcopy(self.cfg), {}
+        for key, used in self.used.items():
+            if (given := OmegaConf.select(cfg, key)) != used:
+                filled_in[key] = {"given": given, "used": used}
+                OmegaConf.update(cfg, key, used, force_add=True)
+        if filled_in:
+            cfg[_FILLED_IN] = filled_in
         with atomic_path(self.path / CONFIG) as scratch:
-            OmegaConf.save(self.cfg, scratch)
+            OmegaConf.save(cfg, scratch)
+
+    def track_with(self, words: list[str]) -> None:
+        """Change `tracking` by words such as tracking.uri=..., for a run or for a sweep and its jobs."""
+        changes = OmegaConf.from_dotlist(words).tracking
+        for key in changes:
+            choose("key of tracking", key, dict(self.cfg.tracking))
+        for folder in (self, *self.jobs()):
+            folder.cfg.tracking.update(changes)
+            folder.save_config()
+        if plan := self.plan():
+            replaced = tuple(f"tracking.{key}=" for key in changes)
+            kept = [word for word in plan["words"] if not word.startswith(replaced)]
+            write_json(self.path / PLAN, plan | {"words": kept + words})
+
+    def working_directory(self) -> Path:
+        """Where the run began, or where that folder and its store have been moved or copied to."""
+        began = Path(self.record.cwd)
+        is_gone = not os.path.isdir(began)
+        for root in () if self.path.is_relative_to(began) else self.path.parents:
+            is_copy = os.path.exists(began / self.path.relative_to(root) / RECORD)
+            if (is_gone or is_copy) and (root == Path.cwd() or (root / "mlflow.db").exists()):
+                return root
+        return Path.cwd() if is_gone else began
+
+    def workplace(self) -> AbstractContextManager[None]:
+        """Around a task's own work."""
+        return chdir(self.path) if self.record.works_in_folder else nullcontext()
+
+    def plan(self) -> dict[str, Any] | None:
+        """If this is the folder of a sweep, its plan."""
+        return None if "task" in self.cfg else _plan_in(self.path)
+
+    def jobs(self) -> list[RunFolder]:
+        """If this is the folder of a sweep, its jobs."""
+        if not (plan := self.plan()):
+            return []
+        paths = [
+            path.parent
+            for path in self.path.rglob(RECORD)
+            if "earlier" not in path.relative_to(self.path).parts
+        ]
+        folders = [RunFolder.open(path) for path in sorted(paths, key=lambda path: (len(str(path)), path))]
+        return [folder for folder in folders if folder.record.sweep == plan["id"]]
+
+    def parent_run_id(self) -> str | None:
+        """If this is a job in a sweep's folder, the id that the sweep now has in MLflow."""
+        for path in self.path.parents if self.record.sweep else ():
+            if (plan := _plan_in(path)) and plan["id"] == self.record.sweep:
+                return read_stored(path / RECORD, Record).mlflow_run_id
+        return None
+
+
+def _plan_in(folder: Path) -> dict[str, Any] | None:
+    is_sweep = all(os.path.exists(folder / name) for name in (PLAN, RECORD))
+    return read_stored(folder / PLAN, dict) if is_sweep else None
 
 
 @contextmanager
 def sole_user(path: Path) -> Iterator[None]:
     """Keep other processes from running in this folder. The lock dies with its process."""
-    try:
-        lock = filelock.FileLock(path / ".lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(f"Another process is running in {path}. Stop it, or wait for it to end.") from None
+    with writing(path):
+        try:
+            lock = filelock.FileLock(path / ".lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise InputError(f"Another process is running in {path}. Stop it, or wait for it.") from None
     with lock:
         yield
 
@@ -106,7 +175,7 @@ def write_json(path: Path, values: Mapping[str, Any]) -> None:
         scratch.write_text(json.dumps({"format": FORMAT, **finite}, indent=2) + "\n")
 
 
-def read_stored(path: Path, kind: type[Stored]) -> Stored:
+def read_stored[Stored](path: Path, kind: type[Stored]) -> Stored:
     """The dataclass that `write_json` stored."""
     with _reading(path):
         values = json.loads(path.read_bytes())
@@ -116,11 +185,21 @@ def read_stored(path: Path, kind: type[Stored]) -> Stored:
 
 
 def read_config(path: Path) -> DictConfig:
+    """The config to run: what the solver filled in is left to it again."""
+    return _given_and_used(path)[0]
+
+
+def _given_and_used(path: Path) -> tuple[DictConfig, dict[str, Any]]:
     with _reading(path):
         cfg = OmegaConf.load(path)
         if not isinstance(cfg, DictConfig) or "tracking" not in cfg:
             raise ValueError("it is not the configuration of a run")
-        return cfg
+        used = {}
+        for key, values in cfg.pop(_FILLED_IN, {}).items():
+            if OmegaConf.select(cfg, key) == values["used"]:  # or else the user has edited it
+                used[key] = values["used"]
+                OmegaConf.update(cfg, key, values["given"])
+        return cfg, used
 
 
 def read_history(folder: Path) -> History:
@@ -140,7 +219,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise InputError(f"{path.parent} has no {path.name}. Give the folder that the run printed.") from None
     except (OSError, ValueError, TypeError, KeyError, yaml.YAMLError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it, or start the run again.") from error

@@ -1,7 +1,10 @@
 """The slow imports."""
 
+import atexit
 import gc
+import os
 import sys
+from importlib import import_module
 
 from omegaconf import DictConfig
 
@@ -16,7 +19,14 @@ def load_libraries(tracking: DictConfig) -> None:
         # The collector would find nothing among their objects, yet walk them again and again.
         gc.disable()
         try:
-            import pytorch_lightning  # noqa: F401
+            import_module("pytorch_lightning")
         finally:
             gc.freeze()
             gc.enable()
+            atexit.register(_fall_silent)
+
+
+def _fall_silent() -> None:
+    """Frozen objects are never freed, which saves two seconds at exit. Triton would list its own as leaks."""
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

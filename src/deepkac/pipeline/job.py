@@ -4,12 +4,15 @@ import os
 import shutil
 import tempfile
 import time
+import warnings
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 
 from deepkac.core.clock import Clock
+from deepkac.core.errors import WriteError, choose
+from deepkac.core.files import writing
 from deepkac.core.signals import Interrupted, StopRequest
 from deepkac.core.threads import using_threads
 from deepkac.core.training import Runtime
@@ -29,8 +32,9 @@ from deepkac.pipeline.folder import (
 from deepkac.pipeline.monitor import Monitor
 from deepkac.pipeline.placement import launched_place
 from deepkac.pipeline.processes import leading
+from deepkac.pipeline.provenance import PACKAGE
 from deepkac.pipeline.task import Task
-from deepkac.pipeline.terminal import explain
+from deepkac.pipeline.terminal import command, explain, say
 from deepkac.pipeline.tracking import Tracker
 
 
@@ -40,7 +44,10 @@ def prepare(cfg: Any, *, on_this_machine: bool = True) -> Task:
     devices: Devices = build(cfg.trainer)
     if on_this_machine:
         devices.check_machine()
-    return build(cfg.task, cfg=cfg)
+    task: Task = build(cfg.task, cfg=cfg)
+    if cfg.objective is not None and (names := task.metric_names()) is not None:
+        choose("objective", cfg.objective, dict.fromkeys(names))
+    return task
 
 
 class Job:
@@ -51,20 +58,24 @@ class Job:
         self.cores, self.slot, self.quiet = cores, slot, quiet
         self.tracker = Tracker(folder)
         self.has_started = False
+        self.warnings: list[str] = []
 
     def run(self) -> None:
         """Run or resume. A failure is left in the record; a signal is recorded, then raised."""
         if self.record.status == FINISHED:
-            if not self.record.all_sent:
-                self.tracker.finish()
+            self.tracker.finish()
             return
         self.record.status, self.record.error = RUNNING, None
+        self.record.files = []
+        (self.folder.path / RESULT).unlink(missing_ok=True)  # which says why an earlier try failed
         with StopRequest(_stop_now).listening():
             try:
-                self._work()
+                with warnings.catch_warnings():
+                    warnings.showwarning = self._warn  # type: ignore[assignment]
+                    self._work()
                 self.record.status = FINISHED
             except Exception as error:
-                self.record.status, self.record.error = FAILED, explain(error)
+                self._fail(error)
             except BaseException as error:
                 self.record.status, self.record.error = KILLED, str(error)
                 raise
@@ -89,10 +100,11 @@ class Job:
                     task, self.tracker, clock, began=began, progress=cfg.progress and not self.quiet
                 )
                 checkpoints = devices.checkpoints(self.folder.path)
-                result = task.compute(
-                    Runtime(device=device, callbacks=[monitor], checkpoints=checkpoints, clock=clock)
-                )
-            self._report(task, result)
+                runtime = Runtime(device=device, callbacks=[monitor], checkpoints=checkpoints, clock=clock)
+                with self.folder.workplace():
+                    result = task.compute(runtime)
+            with self.folder.workplace(), writing(self.folder.path):
+                self._report(task, result)
 
     def _report(self, task: Task, result: Any) -> None:
         record, path = self.record, self.folder.path
@@ -102,17 +114,40 @@ class Job:
             record.files = sorted(os.listdir(scratch))
             for name in record.files:
                 _move(Path(scratch, name), path / name)
+        self.folder.used = dict(outcome.used)
+        self.folder.save_config()
         record.metrics = {name: float(value) for name, value in outcome.metrics.items()}
         record.details = {name: float(value) for name, value in outcome.details.items()}
-        record.summary, record.objective = outcome.summary, self.cfg.objective or outcome.objective
+        record.summary = "\n\n".join([outcome.summary, *self.warnings])
+        record.objective = self.cfg.objective or outcome.objective
+
+    def _warn(self, message: Warning | str, category: type, filename: str, *_: Any, **__: Any) -> None:
+        """deepkac's own, such as that of a warm start, are also kept in the summary."""
+        say(f"Warning: {message}")
+        if Path(filename).is_relative_to(PACKAGE):
+            self.warnings.append(f"Warning: {message}")
+
+    def _fail(self, error: Exception) -> None:
+        self.record.status, self.record.error = FAILED, explain(error)
+        if isinstance(error, WriteError):
+            self.record.error += f" To continue: {command('resume', self.folder.path)}"
 
     def _end(self) -> None:
+        record, path = self.record, self.folder.path
         with StopRequest().deferring():
-            self.folder.save()
-            if self.has_started or self.record.sweep:  # a mistyped command is not worth an MLflow run
-                self.tracker.finish()
-            if self.record.status == FINISHED:
-                shutil.rmtree(self.folder.path / CHECKPOINTS, ignore_errors=True)
+            try:
+                if record.status == FAILED:
+                    write_json(path / RESULT, {"error": record.error})
+                    record.files = [RESULT]
+                self.folder.save()
+                if self.has_started or record.sweep:  # a mistyped command is not worth an MLflow run
+                    self.tracker.finish()
+            except WriteError as error:
+                if not record.error:
+                    self._fail(error)
+                self.tracker.send_status()
+            if record.status == FINISHED:
+                shutil.rmtree(path / CHECKPOINTS, ignore_errors=True)
 
 
 def _move(source: Path, target: Path) -> None:

@@ -1,8 +1,10 @@
 """From a config that Hydra has composed to a job in its folder, alone or as part of a sweep."""
 
 import math
+import signal
 import sys
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import chdir, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,18 @@ from omegaconf import DictConfig, OmegaConf
 
 from deepkac.core.errors import choose
 from deepkac.core.signals import Interrupted, StopRequest
-from deepkac.pipeline.config import resolved
+from deepkac.pipeline.config import resolved, set_password_aside
 from deepkac.pipeline.early import check_values
 from deepkac.pipeline.folder import FINISHED, KILLED, RECORD, Record, RunFolder, sole_user
-from deepkac.pipeline.imports import load_libraries
+from deepkac.pipeline.passwords import without_passwords
 from deepkac.pipeline.placement import launched_place
-from deepkac.pipeline.sweep import Sweep
 from deepkac.pipeline.terminal import aligned, command, exiting_on_errors, say
+lazy from deepkac.pipeline import submitted
+lazy from deepkac.pipeline.devices import free_slot
+lazy from deepkac.pipeline.imports import load_libraries
+lazy from deepkac.pipeline.job import Job
+lazy from deepkac.pipeline.processes import dismissing_ranks, follow_launcher
+lazy from deepkac.pipeline.sweep import Sweep
 
 _USUAL = ("solve", "default", "cpu")  # choices that a run's name leaves out
 
@@ -27,47 +34,45 @@ def start(cfg: DictConfig) -> float | None:
     """Hydra's task function. In a sweep it returns the job's objective."""
     hydra: Any = HydraConfig.get()
     path = Path(hydra.runtime.output_dir)
-    with exiting_on_errors():
+    # Whatever hydra.job.chdir says, the store, the sweep and the data are found from where the user is.
+    with chdir(hydra.runtime.cwd), exiting_on_errors():
         cfg = resolved(cfg, hydra)
-        sweep = Sweep.open(Path(hydra.sweep.dir)) if hydra.mode == RunMode.MULTIRUN else None
-        if sweep and not sweep.is_ours:
-            StopRequest().listen()  # between jobs too: a worker that dies takes its pool's other jobs along
-        if not sweep:  # whose jobs were checked before it began, or else fail one by one
-            check_values(cfg)
-        if _followed(cfg):
-            return None
-        load_libraries(cfg.tracking)
-        with sole_user(path):
-            if sweep:
-                return _run_in_sweep(sweep, path, cfg, hydra)
-            name = " ".join(choice for group, choice in cfg.choices.items() if choice not in _USUAL)
-            _run_alone(RunFolder.create(path, Record(name=name), cfg))
-    return None
+        if hydra.mode == RunMode.MULTIRUN:  # whose jobs were checked before it began, or else fail one by one
+            sweep = Sweep.open(Path(hydra.sweep.dir))
+            if not sweep.is_ours:
+                _become_worker(hydra)
+            return _as_rank(cfg, path, lambda: _run_in_sweep(sweep, path, cfg, hydra))
+        check_values(cfg)
+        name = " ".join(choice for group, choice in cfg.choices.items() if choice not in _USUAL)
+        record = Record(name=name, works_in_folder=bool(hydra.job.chdir))
+        return _as_rank(cfg, path, lambda: _run_alone(RunFolder.create(path, record, cfg)))
 
 
 def resume(path: Path) -> None:
-    cfg = RunFolder.open(path).cfg
-    if not _followed(cfg):
-        load_libraries(cfg.tracking)
-        with sole_user(path):
-            _run_alone(RunFolder.open(path))
+    _as_rank(RunFolder.open(path).cfg, path, lambda: _run_alone(RunFolder.open(path)))
 
 
-def _followed(cfg: DictConfig) -> bool:
-    """If torchrun or srun made this process a rank other than 0, do that rank's work."""
+def _become_worker(hydra: Any) -> None:
+    if submitted.is_submitit(hydra.launcher):
+        submitted.see_sweeps_gpus()
+        signal.signal(signal.SIGINT, StopRequest())
+    else:
+        StopRequest().listen()  # between jobs too: a worker that dies takes its pool's other jobs along
+
+
+def _as_rank[Result](cfg: DictConfig, path: Path, lead: Callable[[], Result]) -> Result | None:
+    """Lead the job, unless torchrun or srun made this process a rank other than 0."""
     place = launched_place(cfg.trainer)
-    if place is None or place.rank == 0:
-        return False
-    from deepkac.pipeline.processes import follow
-
-    with StopRequest().listening():
-        follow(place)
-    return True
+    if place and place.rank:
+        follow_launcher(place, path)
+        return None
+    load_libraries(cfg.tracking)
+    with dismissing_ranks(place, path) if place else nullcontext(), sole_user(path):
+        return lead()
 
 
 def _run_alone(folder: RunFolder) -> None:
-    from deepkac.pipeline.job import Job
-
+    set_password_aside(folder.cfg)
     job = Job(folder)
     try:
         job.run()
@@ -81,15 +86,13 @@ def _run_alone(folder: RunFolder) -> None:
 
 
 def _run_in_sweep(sweep: Sweep, path: Path, cfg: DictConfig, hydra: Any) -> float:
-    from deepkac.pipeline.devices import free_slot
-    from deepkac.pipeline.job import Job
-
     worst = (
         -math.inf if OmegaConf.select(hydra.sweeper, "direction", default=None) == "maximize" else math.inf
     )
     if sweep.stopped_by():
         return worst
-    record = sweep.job_record(hydra.overrides.task)
+    record = sweep.job_record([without_passwords(word) for word in hydra.overrides.task])
+    record.works_in_folder = bool(hydra.job.chdir)
     earlier = RunFolder.open(path) if (path / RECORD).exists() else None
     if earlier and (earlier.record.sweep, earlier.record.labels) == (record.sweep, record.labels):
         folder = earlier  # the sweep is being resumed, or Slurm has requeued the job
@@ -97,7 +100,11 @@ def _run_in_sweep(sweep: Sweep, path: Path, cfg: DictConfig, hydra: Any) -> floa
         folder = RunFolder.create(path, record, cfg)
     record, is_parallel = folder.record, sweep.plan.cores is not None
     try:
-        with free_slot(sweep.path) if is_parallel else nullcontext(0) as slot, sweep.stopping_this_job():
+        with (
+            submitted.reporting(folder, sweep) if submitted.is_submitit(hydra.launcher) else nullcontext(),
+            free_slot(sweep.path) if is_parallel else nullcontext(0) as slot,
+            sweep.stopping_this_job(),
+        ):
             Job(folder, cores=sweep.plan.cores, slot=slot, quiet=is_parallel).run()
     except Interrupted:
         if sweep.is_ours:

@@ -22,6 +22,9 @@ class LiuQiaoTask(Task):
         )
         self.part, self.runs, self.seed = cfg.part, whole_number("runs", cfg.runs, least=2), cfg.seed
 
+    def metric_names(self) -> list[str]:
+        return ["seconds"]
+
     def compute(self, runtime: Runtime) -> tuple[dict[str, Any], str, float]:
         began = runtime.clock.now()
         return *self.make(), runtime.clock.now() - began

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
@@ -11,12 +11,15 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
 from deepkac.core.errors import InputError
-from deepkac.pipeline.config import resolved
+from deepkac.pipeline.config import flattened, plain, resolved, set_password_aside
 from deepkac.pipeline.early import check_values
-from deepkac.pipeline.imports import load_libraries
-from deepkac.pipeline.terminal import FORESEEN
+from deepkac.pipeline.folder import FINISHED, RunFolder
+from deepkac.pipeline.terminal import foreseen
+lazy from deepkac.pipeline.imports import load_libraries
+lazy from deepkac.pipeline.job import prepare
 
 MOST_JOBS = 10_000
+_FREE_TO_CHANGE = ("tracking", "trainer", "progress", "objective", "choices")
 
 
 class Grid:
@@ -28,9 +31,8 @@ class Grid:
         words = [f"{key}={value}" for key, value in (OmegaConf.select(sweeper, "params") or {}).items()]
         self.values: dict[str, list[str]] = {}
         self.swept: list[str] = []
-        for override in OverridesParser.create(self.loader).parse_overrides(
-            [*words, *config.hydra.overrides.task]
-        ):
+        words += cast(list[str], OmegaConf.to_container(config.hydra.overrides.task))  # ${...} stays as typed
+        for override in OverridesParser.create(self.loader).parse_overrides(words):
             key = override.get_key_element()
             if override.is_interval_sweep():
                 self.values[key] = [str(override.value().start)]  # type: ignore[union-attr]
@@ -48,20 +50,39 @@ class Grid:
 
     def check(self, *, on_this_machine: bool) -> None:
         """Compose and check all the jobs first, so that a mistyped key or value does not wait for torch."""
-        configs = {" ".join(words): self._composed(words) for words in self._distinct_jobs()}
+        configs = {" ".join(words): resolved(*self._composed(words)) for words in self._distinct_jobs()}
         _check_each(configs, check_values)
         load_libraries(self.config.tracking)
-        from deepkac.pipeline.job import prepare
-
         _check_each(configs, lambda cfg: prepare(cfg, on_this_machine=on_this_machine))
 
-    def _composed(self, words: list[str]) -> DictConfig:
+    def check_unchanged(self, jobs: list[RunFolder]) -> None:
+        """Jobs that have yet to start are composed anew, and must be like those that ran before."""
+        if sum(job.record.status == FINISHED for job in jobs) == self.jobs:
+            return  # all that is left is to send them to MLflow
+        finished_last = sorted(jobs, key=lambda job: job.record.status == FINISHED)
+        for job in {str(job.record.labels | {"seed": ""}): job for job in finished_last}.values():
+            labels = job.record.labels
+            words = [f"{key}={labels.get(key.lstrip('+'), of[0])}" for key, of in self.values.items()]
+            typed, hydra = self._composed(words)
+            task = prepare(cfg := resolved(typed, hydra), on_this_machine=False)
+            change = _changed_key(job.cfg, cfg, typed)
+            if change is None and job.record.status == FINISHED and not task.could_have_written(job.path):
+                change = "problem"
+            if change:
+                raise InputError(
+                    f"The sweep's {change} has changed since {job.path} ran, and its table would mix both. "
+                    "Undo the change to resume, or start a new sweep."
+                )
+
+    def _composed(self, words: list[str]) -> tuple[DictConfig, Any]:
         config = self.loader.load_sweep_config(self.config, words)
         config.hydra.job.id, config.hydra.job.num = "0", 0
         config.hydra.runtime.output_dir = config.hydra.sweep.dir
         HydraConfig.instance().set_config(config)  # for interpolations such as ${hydra:job.num}
         cfg = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        return resolved(cfg, config.hydra)
+        if set_password_aside(cfg):  # Hydra would write it into the job's folder
+            raise InputError("Only some jobs have the password in tracking.uri. Give all jobs one store.")
+        return cfg, config.hydra
 
     def _distinct_jobs(self) -> Iterator[list[str]]:
         """Every combination but for whole-number seeds; for a sweeper that chooses, a few of each key."""
@@ -77,9 +98,20 @@ class Grid:
             yield from (list((first | {key: choice}).values()) for choice in choices[1:20])
 
 
+def _changed_key(before: DictConfig, now: DictConfig, typed: DictConfig) -> str | None:
+    """Of those that can change a result. An interpolation may rightly differ, as ${now:...} does."""
+    old, new = dict(flattened(plain(before))), dict(flattened(plain(now)))
+    unresolved = dict(flattened(cast(dict[str, Any], OmegaConf.to_container(typed))))
+    for key in old | new:
+        is_free = key.partition(".")[0] in _FREE_TO_CHANGE or "${" in str(unresolved.get(key))
+        if not is_free and old.get(key) != new.get(key):
+            return key
+    return None
+
+
 def _check_each(configs: dict[str, DictConfig], check: Callable[[DictConfig], object]) -> None:
     for name, cfg in configs.items():
         try:
             check(cfg)
-        except FORESEEN as error:
+        except foreseen() as error:
             raise InputError(f"No job was started, because of the job with {name}: {error}") from error

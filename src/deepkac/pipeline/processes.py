@@ -5,7 +5,9 @@ the same call. Rank 0 starts them, unless torchrun or srun has. Lightning's own 
 would replay a whole sweep in each rank, and listen on every network interface.
 """
 
+import functools
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -16,18 +18,19 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import torch
-import torch.distributed as dist
-from hydra.core.utils import env_override
 from omegaconf import DictConfig
+lazy import torch
+lazy import torch.distributed as dist
 
-from deepkac.core import ranks
 from deepkac.core.errors import DeepkacError
+from deepkac.core.signals import Interrupted, StopRequest
 from deepkac.pipeline.config import build
 from deepkac.pipeline.devices import Devices
-from deepkac.pipeline.folder import CONFIG, read_config
+from deepkac.pipeline.folder import RunFolder
 from deepkac.pipeline.placement import Place, launched_place
 from deepkac.pipeline.terminal import explain
+lazy from deepkac.core import ranks
+lazy from deepkac.core.training import Runtime
 
 
 @contextmanager
@@ -43,12 +46,8 @@ def leading(folder: Path, trainer: DictConfig, slot: int) -> Iterator[Callable[[
     with ExitStack() as stack:
         followers: dict[int, subprocess.Popen[bytes]] = {}
         if launched:
-            store = _launched_store(place)
+            store = _launched_store(place, folder)
         else:
-            loopback = socket.if_indextoname(1)
-            stack.enter_context(
-                env_override({"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback})
-            )
             file = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "store"
             store = dist.FileStore(str(file), -1)
         stack.callback(ranks.leave)
@@ -71,22 +70,42 @@ def leading(folder: Path, trainer: DictConfig, slot: int) -> Iterator[Callable[[
             raise
 
 
-def follow(place: Place, store: dist.Store | None = None, slot: int = 0) -> None:
-    """Be a rank other than 0."""
-    from deepkac.core.training import Runtime
+@contextmanager
+def dismissing_ranks(place: Place, folder: Path) -> Iterator[None]:
+    """If rank 0 ends before any work, as on a finished run, the launcher's other ranks must not wait."""
+    store = _launched_store(place, folder)
+    try:
+        yield
+    finally:
+        if not store.check(["folder"]):
+            store.set("folder", "")
+        elif place.slurm_step:
+            _meeting_file(place, folder).unlink()
 
-    store = store or _launched_store(place)
+
+def follow_launcher(place: Place, folder: Path) -> None:
+    """Be a rank other than 0, started by torchrun or srun. Rank 0 reports how the job ended."""
+    with StopRequest().listening():
+        _follow(place, _launched_store(place, folder))
+
+
+def _follow(place: Place, store: dist.Store, slot: int = 0) -> None:
     try:
         store.set(f"ready{place.rank}", "")
-        folder = Path(store.get("folder").decode())
-        cfg = read_config(folder / CONFIG)
+        if not (path := store.get("folder").decode()):
+            return
+        folder = RunFolder.open(Path(path))
+        cfg = folder.cfg
         devices: Devices = build(cfg.trainer)
         torch.set_num_threads(cfg.trainer.threads)
         device = _join(store, place, devices.device(place.local_rank, slot))
-        build(cfg.task, cfg=cfg).compute(Runtime(device=device, checkpoints=devices.checkpoints(folder)))
+        task = build(cfg.task, cfg=cfg)
+        with folder.workplace():
+            task.compute(Runtime(device=device, checkpoints=devices.checkpoints(folder.path)))
+    except Interrupted:
+        pass  # were this rank to fail, a launcher would kill rank 0 before that has recorded the stop
     except Exception as error:
         store.set("error", f"Rank {place.rank} failed: {explain(error)}")
-        raise
     ranks.leave()
 
 
@@ -109,14 +128,17 @@ def _raise_for_failed_rank(store: dist.Store, followers: dict[int, subprocess.Po
             raise DeepkacError(f"Rank {rank} ended with status {process.returncode}. Was it out of memory?")
 
 
-def _launched_store(place: Place) -> dist.Store:
-    if "MASTER_ADDR" not in os.environ:
-        from pytorch_lightning.plugins.environments import SLURMEnvironment
-
-        slurm = SLURMEnvironment()
-        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+@functools.cache
+def _launched_store(place: Place, folder: Path) -> dist.Store:
+    """The ranks of an srun meet through a file, because any port could be another step's."""
+    if place.slurm_step:
+        return dist.FileStore(str(_meeting_file(place, folder)), -1)
     store, _, _ = next(dist.rendezvous("env://", place.rank, place.world))
     return store
+
+
+def _meeting_file(place: Place, folder: Path) -> Path:
+    return folder / f".ranks-{place.slurm_step}"
 
 
 def _select(device: torch.device) -> torch.device:
@@ -127,6 +149,8 @@ def _select(device: torch.device) -> torch.device:
 
 def _join(store: dist.Store, place: Place, device: torch.device) -> torch.device:
     backend = "cpu:gloo,cuda:nccl" if _select(device).type == "cuda" else "gloo"
+    if place.on_one_machine:
+        os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = socket.if_indextoname(1)
     ranks.join(backend, dist.PrefixStore("group", store), place.rank, place.world)
     return device
 
@@ -136,13 +160,13 @@ def _main() -> None:
         os.read(sys.stdin.fileno(), 1)  # returns when rank 0 has gone, even by kill -9
         os._exit(1)
 
+    for signum in (signal.SIGTERM, signal.SIGUSR2):  # Slurm signals all processes, but rank 0 decides
+        signal.signal(signum, signal.SIG_IGN)
     threading.Thread(target=end_with_rank_zero, daemon=True).start()
     sys.path.append(os.getcwd())
     rank, world, slot = map(int, sys.argv[2:])
-    try:
-        follow(Place(rank, world, rank), dist.FileStore(sys.argv[1], -1), slot)
-    except Exception:
-        os._exit(1)  # rank 0 reports it
+    _follow(Place(rank, world, rank), dist.FileStore(sys.argv[1], -1), slot)
+    os._exit(0)
 
 
 if __name__ == "__main__":

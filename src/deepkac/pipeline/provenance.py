@@ -1,15 +1,15 @@
 """Where deepkac's own files are, and which code a run was made with."""
 
 import functools
-import platform
 import shutil
-import subprocess
-from importlib.metadata import version
 from pathlib import Path
+lazy import platform
+lazy import subprocess
+lazy from importlib.metadata import version
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-CHECKOUT = None if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1]
-CONF = (CHECKOUT or _PACKAGE) / "conf"
+PACKAGE = Path(__file__).resolve().parents[1]
+CHECKOUT = None if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1]
+CONF = (CHECKOUT or PACKAGE) / "conf"
 
 _PACKAGES = ("deepkac", "torch", "pytorch-lightning", "hydra-core", "mlflow", "numpy")
 
@@ -24,6 +24,9 @@ def provenance(cwd: Path) -> dict[str, str]:
     if commit := _commit(cwd) or (CHECKOUT and _commit(CHECKOUT)):
         tags["mlflow.source.git.commit"] = commit.removesuffix("-dirty")
         tags["mlflow.source.git.dirty"] = str(commit.endswith("-dirty")).lower()
+        tags["git"] = commit[:10] + " with uncommitted changes" * commit.endswith(
+            "-dirty"
+        )  # those are hidden
     return tags
 
 

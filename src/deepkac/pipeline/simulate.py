@@ -7,12 +7,14 @@ from omegaconf import DictConfig
 from deepkac.core.checks import require_instance
 from deepkac.core.training import Runtime
 from deepkac.particles.model import MeanFieldSDE
-from deepkac.particles.paths import Paths
+from deepkac.particles.paths import Paths, coordinate_names
 from deepkac.pipeline.config import build
 from deepkac.pipeline.particle_figures import plot_paths
 from deepkac.pipeline.simulation import Simulation
 from deepkac.pipeline.task import History, Outcome, Task
 from deepkac.pipeline.terminal import aligned
+
+MOST_SHOWN = 8  # coordinates
 
 
 def build_model(cfg: DictConfig) -> MeanFieldSDE:
@@ -27,6 +29,10 @@ class SimulateTask(Task):
         self.model, self.simulation = build_model(cfg), Simulation.of(cfg)
         self.file = f"paths.{cfg.format}"
 
+    def metric_names(self) -> list[str]:
+        shown = coordinate_names(self.model.coordinates, self.model.dim or 1)[:MOST_SHOWN]
+        return [*(f"{kind}/{name}" for kind in ("mean", "variance") for name in shown), "seconds"]
+
     def compute(self, runtime: Runtime) -> tuple[Paths, float]:
         began = runtime.clock.now()
         return self.simulation.run(self.model, runtime), runtime.clock.now() - began
@@ -38,7 +44,7 @@ class SimulateTask(Task):
         last = paths.values[-1].double().flatten(0, -2)
         means = dict(zip(paths.names, last.mean(0).tolist(), strict=True))
         variances = dict(zip(paths.names, last.var(0, correction=0).tolist(), strict=True))
-        shown = paths.names[:8]
+        shown = paths.names[:MOST_SHOWN]
         rows: list[tuple[str, ...]] = [(f"at time {self.simulation.horizon:g}", "mean", "variance")]
         rows += [(name, f"{means[name]:.6g}", f"{variances[name]:.6g}") for name in shown]
         moments = {

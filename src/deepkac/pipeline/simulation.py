@@ -1,18 +1,12 @@
 """conf/simulation: the sizes of a simulation, for the tasks that run one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
 
-import deepkac
 from deepkac.core.checks import positive_number, whole_number
 from deepkac.particles.options import check_choices
-
-if TYPE_CHECKING:
-    from deepkac import MeanFieldSDE, Paths, Runtime
+lazy from deepkac import MeanFieldSDE, Paths, Runtime, simulate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +31,7 @@ class Simulation:
         )
 
     def run(self, model: MeanFieldSDE, runtime: Runtime) -> Paths:
-        return deepkac.simulate(
+        return simulate(
             model,
             particles=self.particles,
             steps=self.steps * self.substeps,

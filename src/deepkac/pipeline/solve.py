@@ -6,20 +6,23 @@ from typing import Any
 from omegaconf import DictConfig
 
 from deepkac.core.checks import require_instance
+from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
 from deepkac.core.training import Runtime
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.problem import PDE
-from deepkac.pde.solution import Solution
+from deepkac.pde.solution import Solution, load
 from deepkac.pde.solve import check, solve
 from deepkac.pipeline.config import build, given_values
 from deepkac.pipeline.early import BASELINES
 from deepkac.pipeline.pde_figures import plot_errors, plot_traces
 from deepkac.pipeline.task import History, Outcome, Task
 from deepkac.pipeline.terminal import aligned
+lazy from deepkac.pde.solvers.multilevel_picard import MultilevelPicard
 
 BASELINE_SEED = 2**31  # the same for all the runs of a sweep, and unlike their own
 CURVE_POINTS = 512
+SOLUTION = "solution.pt"
 MAIN_ERRORS = {"value": "the value", "raw_value": "the raw value", "u": "u", "z": "z"}
 
 
@@ -31,11 +34,37 @@ class SolveTask(Task):
             cfg.pde.update({key: value for key, value in recipe["arguments"].items() if key in cfg.pde})
         parts = {name: part for name in ("network", "optimizer") if (part := build(cfg[name])) is not None}
         self.options = {"solver": build(cfg.solver, **parts), **given_values(cfg, "effort", "tolerance")}
+        self.groups = ("solver", *parts)
         self.seed, self.baseline = cfg.seed, cfg.reference
         if self.baseline is not None:
             check(self.pde, solver=self.baseline)
         check(self.pde, **self.options)
         self._score_against(None)
+
+    def metric_names(self) -> list[str]:
+        reference = getattr(self.pde, "reference", None)
+        names = ["value", "half_width", "seconds", "dim", "lower", "upper", "raw_value", "driverless_value"]
+        if reference or self.baseline:
+            names += [
+                "error/value",
+                "error/raw_value",
+                "reference",
+                "reference_stderr",
+                "reference_half_width",
+            ]
+        diagnostics = ["training_seconds", "attempts", "in_logs"]
+        if not isinstance(self.options["solver"], MultilevelPicard):  # which gives one point, and no z
+            diagnostics += ["sampling", "linearisation", "time_step", "paths", "nodes"]
+            if reference and reference.is_function:
+                names += [f"error/{name}" for name in ("u", "z", "z0", "path_y", "path_z")]
+        return [*names, *(f"diagnostics/{name}" for name in diagnostics)]
+
+    def could_have_written(self, folder: Path) -> bool:
+        try:
+            load(folder / SOLUTION, self.pde)
+        except InputError as error:
+            return "another equation" not in str(error)
+        return True
 
     def compute(self, runtime: Runtime) -> Solution:
         if self.baseline is not None:
@@ -48,7 +77,7 @@ class SolveTask(Task):
         return {f"error/{name}": error for name, error in self.curve_scorer.errors(module.answer()).items()}
 
     def report(self, result: Solution, folder: Path, history: History) -> Outcome:
-        result.save(folder / "solution.pt")
+        result.save(folder / SOLUTION)
         value, truth = result.value, self.scorer.value
         errors = self.scorer.errors(result.answer, value)
         main = {name: errors[name] for name in MAIN_ERRORS if name in errors}
@@ -71,9 +100,20 @@ class SolveTask(Task):
                 "diagnostics": result.diagnostics,
             },
             metrics=metrics,
-            details={"dim": len(self.pde.x0), **others}
+            details={
+                "dim": len(self.pde.x0),
+                "lower": value.interval[0],
+                "upper": value.interval[1],
+                **others,
+            }
+            | ({} if truth is None else {"reference_half_width": truth.half_width})
             | {f"error/{name}": error for name, error in errors.items()}
             | {f"diagnostics/{name}": number for name, number in result.diagnostics.items()},
+            used={
+                f"{group}.{key}": setting
+                for group in self.groups
+                for key, setting in result.answer.made_with.get(group, {}).items()
+            },
             summary=self._summary(result, truth, main),
             objective=next(name for name in ("error/u", "error/value", "half_width") if name in metrics),
         )

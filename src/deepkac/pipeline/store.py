@@ -5,26 +5,32 @@ import functools
 import itertools
 import json
 import os
-import re
 import subprocess
 import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
+from urllib.parse import unquote
 
 from deepkac.core.errors import DeepkacError, InputError
+from deepkac.pipeline.passwords import with_password, without_passwords
+from deepkac.pipeline.store_faults import SILENT, TIMEOUT_VARIABLE
 from deepkac.pipeline.terminal import aligned
-from deepkac.pipeline.views import links
+from deepkac.pipeline.views import ADVICE, links
+lazy from deepkac.pipeline import ui_server
 
+# Seconds for which a busy or silent store is waited for. Files go only to one that has just answered.
+PATIENCE, PATIENCE_WITH_FILES = 20, 120
+REST_SECONDS = 120  # after such a wait in vain, so that the next jobs of a sweep do not each wait too
+_START_SECONDS = 120  # for importing MLflow and making a store, on a crowded machine
+KEY_TAG = "mlflow.deepkac.key"  # a run's identity in any store. The interface hides tags that begin "mlflow."
 _SQLITE = "sqlite:///"
-_ENVIRONMENT = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    # MLflow's own settings wait four minutes for a server that is down.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
-    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # nine processes and a gigabyte that the UI does not need
-}
+_NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 _numbers = itertools.count()
+_resting: dict[str, tuple[float, str]] = {}  # by store: until when it is left alone, and why
 
 
 class StoreError(DeepkacError):
@@ -36,60 +42,88 @@ class Store:
 
     def __init__(self, uri: str | None = None) -> None:
         uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
-        self.file = Path(uri.removeprefix(_SQLITE)).resolve() if uri.startswith(_SQLITE) else None
-        self.uri = f"{_SQLITE}{self.file}" if self.file else uri
+        path, mark, options = uri.removeprefix(_SQLITE).partition("?")
+        self.file = Path(unquote(path)).resolve() if uri.startswith(_SQLITE) else None
+        self.uri = sqlite_uri(self.file) + mark + options if self.file else uri
         self.is_server = uri.startswith(("http://", "https://"))
 
     def __str__(self) -> str:
         return without_passwords(self.uri)
 
     def connect_in_background(self) -> None:
-        self._send("connect")
+        self._send("connect", (), PATIENCE)
 
-    def ask(self, request: str, *arguments: Any) -> Any:
+    def ask(self, request: str, *arguments: Any, patience: int = PATIENCE) -> Any:
         """Call a method of `courier.Connection`."""
-        number, replies = self._send(request, *arguments), _courier().stdout
-        assert replies is not None
-        for reply in map(json.loads, replies):
-            if reply["number"] == number:
-                if "error" in reply:
-                    raise StoreError(_briefly(reply["error"]))
-                return reply["value"]
-        raise StoreError("MLflow's process ended. See whether `import mlflow` works.")
+        until, reason = _resting.get(self.uri, (0.0, ""))
+        if time.monotonic() < until:
+            raise StoreError(reason)
+        typed = os.environ.get(TIMEOUT_VARIABLE, "")
+        patience = int(typed) if typed.isdecimal() else patience
+        reply = self._reply(self._send(request, arguments, patience), _START_SECONDS + 4 * patience)
+        if "value" in reply:
+            return reply["value"]
+        reason = without_passwords(reply["message"])[:300]
+        if reply["is_slow"]:
+            _resting[self.uri] = time.monotonic() + REST_SECONDS, reason
+        raise StoreError(reason)
 
-    def _send(self, request: str, *arguments: Any) -> int:
+    def _send(self, request: str, arguments: tuple[Any, ...], patience: int) -> int:
         if _courier().poll() is not None:
             _courier.cache_clear()
-        number, store = next(_numbers), (self.uri, self.file and str(self.file))
-        print(json.dumps([number, store, request, arguments]), file=_courier().stdin, flush=True)
+        # A password goes through a pipe or the environment, never on a command line.
+        number, store = next(_numbers), (with_password(self.uri), self.file and str(self.file))
+        print(json.dumps([number, store, request, arguments, patience]), file=_courier().stdin, flush=True)
         return number
+
+    def _reply(self, number: int, seconds: float) -> dict[str, Any]:
+        """The limit is for what MLflow's own timeout does not reach, such as a database server that hangs."""
+        courier, began = _courier(), time.monotonic()
+        assert courier.stdout is not None
+        with _killed_after(courier, seconds):
+            for reply in map(json.loads, courier.stdout):
+                if reply["number"] == number:
+                    return dict(reply)
+        courier.wait()
+        if time.monotonic() - began >= seconds:
+            return vars(SILENT)
+        raise StoreError("MLflow's process ended. See whether `import mlflow` works.")
 
     def download(self, run_id: str, name: str, folder: str) -> Path:
         self._require_file()
         try:
-            return Path(self.ask("download", run_id, name, folder))
+            return Path(self.ask("download", run_id, name, os.path.abspath(folder)))
         except StoreError as error:
             raise InputError(
                 f"Cannot read {name} of run {run_id} from {self}: {error} "
                 "Check the id, and set MLFLOW_TRACKING_URI if the run is in another store."
             ) from error
 
-    def serve(self, port: int) -> NoReturn:
-        """Become MLflow's user interface, on loopback."""
+    def serve(self, port: int) -> None:
+        """Run MLflow's user interface on loopback, until a signal stops it."""
         if self.is_server:
             raise InputError(f"{self} is a server already. Open that address in a browser.")
         self._require_file()
-        address = f"http://127.0.0.1:{port}"
-        print(f"MLflow is starting on {address}", flush=True)
-        for experiment_id, name in self.ask("experiments").items():
-            print(f"\nExperiment {name}\n{aligned(links(address, experiment_id))}\n", flush=True)
-        options = ["--backend-store-uri", self.uri, "--host", "127.0.0.1", "--port", str(port)]
-        words = [sys.executable, "-P", "-m", "mlflow", "ui", *options, "--workers", "1"]
-        os.execve(sys.executable, words, _ENVIRONMENT | os.environ)
+        ui_server.require_free(port)
+        try:
+            experiments = self.ask("update_views", patience=PATIENCE_WITH_FILES)
+        except StoreError as error:
+            raise InputError(f"Cannot open MLflow at {self}: {error}") from error
+        _dismiss(_courier())
+        environment = _NO_TELEMETRY | {"MLFLOW_BACKEND_STORE_URI": with_password(self.uri)}
+        with ui_server.serving(port, environment) as address:
+            print(f"\nMLflow is at {address}")
+            for experiment_id, name, views in experiments:
+                print(f"\nExperiment {name}\n{aligned(links(address, experiment_id, views))}")
+            print(f"\n{ADVICE}", flush=True)
 
     def _require_file(self) -> None:
         if self.file and not self.file.exists():
             raise InputError(f"There is no MLflow store at {self.file}. Go to where the runs were started.")
+
+
+def sqlite_uri(file: Path) -> str:
+    return _SQLITE + str(file).replace("%", "%25").replace("?", "%3F")
 
 
 @functools.cache
@@ -100,19 +134,27 @@ def _courier() -> subprocess.Popen[str]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env=_ENVIRONMENT | os.environ,
+        env=_NO_TELEMETRY | os.environ,
         text=True,
         start_new_session=True,
     )
-    atexit.register(process.communicate)
+    atexit.register(_dismiss, process)
     return process
 
 
-def without_passwords(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+def _dismiss(courier: subprocess.Popen[str]) -> None:
+    if courier.poll() is None:
+        try:
+            courier.communicate(timeout=PATIENCE)
+        except subprocess.TimeoutExpired:
+            courier.kill()
 
 
-def _briefly(message: str) -> str:
-    if re.search("Max retries exceeded|Connection aborted|timed out", message):
-        return "the server does not answer."
-    return without_passwords(message).partition("\n")[0][:200].rstrip(".") + "."
+@contextmanager
+def _killed_after(process: subprocess.Popen[str], seconds: float) -> Iterator[None]:
+    timer = threading.Timer(seconds, process.kill)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

@@ -21,7 +21,7 @@ from deepkac.pipeline.folder import (
     FAILED,
     FINISHED,
     KILLED,
-    RECORD,
+    PLAN,
     RUNNING,
     Record,
     RunFolder,
@@ -29,10 +29,11 @@ from deepkac.pipeline.folder import (
     sole_user,
 )
 from deepkac.pipeline.terminal import aligned, command, say
-from deepkac.pipeline.tracking import Tracker
-from deepkac.pipeline.views import colour_tag
+lazy from deepkac.pipeline.report import write_report
+lazy from deepkac.pipeline.tracking import Tracker
+lazy from deepkac.pipeline.views import colour_tag
 
-PLAN, REPORT, _STOP = "sweep.json", "report", ".stop"
+REPORT, _STOP = "report", ".stop"
 POLL_SECONDS = 0.2
 
 
@@ -71,7 +72,7 @@ class Sweep:
         self.folder, self.plan, self.path = folder, plan, folder.path
 
     @classmethod
-    def open(cls, path: Path) -> "Sweep":
+    def open(cls, path: Path) -> Sweep:
         plan = read_stored(path / PLAN, Plan)
         return cls(RunFolder.open(path), plan)
 
@@ -87,7 +88,9 @@ class Sweep:
         for key, values in self.plan.swept.items():
             if key != "seed" and typed.get(key) in values:
                 setting = setting * len(values) + values.index(typed[key])
-        tags = {"sweep": self.plan.id} | colour_tag(setting)
+        tags = {"sweep": self.plan.id} | colour_tag(
+            setting + int(self.plan.id, 16)
+        )  # each sweep starts elsewhere
         if parent := self.folder.record.mlflow_run_id:
             tags["mlflow.parentRunId"] = parent
         name = " ".join(f"{key}={value}" for key, value in labels.items()) or " ".join(overrides) or "job"
@@ -125,13 +128,7 @@ class Sweep:
             watcher.join()
 
     def jobs(self) -> list[RunFolder]:
-        paths = [
-            path.parent
-            for path in self.path.rglob(RECORD)
-            if "earlier" not in path.relative_to(self.path).parts
-        ]
-        folders = [RunFolder.open(path) for path in sorted(paths, key=lambda path: (len(str(path)), path))]
-        return [folder for folder in folders if folder.record.sweep == self.plan.id]
+        return self.folder.jobs()
 
     def end(self, *, crashed: bool = False) -> None:
         signum, jobs, record = self.stopped_by(), self.jobs(), self.folder.record
@@ -155,8 +152,6 @@ class Sweep:
         record, tracker = self.folder.record, Tracker(self.folder)
         if tracker.settings.enabled:
             tracker.store.connect_in_background()
-        from deepkac.pipeline.report import write_report
-
         record.summary = write_report(self.jobs() if jobs is None else jobs, self.path / REPORT)
         record.files = [REPORT]
         tracker.finish()

@@ -8,22 +8,30 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hydra.errors import HydraException
+from hydra.core.utils import env_override
 from hydra.experimental.callback import Callback
-from omegaconf import OmegaConf
+from omegaconf import OmegaConf, read_write
+lazy import torch
+lazy from joblib import effective_n_jobs
+lazy from joblib.externals.loky.process_executor import TerminatedWorkerError
+lazy from submitit.core.utils import UncompletedJobError
 
+from deepkac.core.errors import InputError
 from deepkac.core.signals import Interrupted, StopRequest
-from deepkac.pipeline.config import plain
+from deepkac.pipeline.config import plain, quoted, set_password_aside
 from deepkac.pipeline.folder import (
+    PLAN,
     Record,
     RunFolder,
     sole_user,
     write_json,
 )
-from deepkac.pipeline.preflight import Grid
-from deepkac.pipeline.sweep import PLAN, Plan, Sweep, Typed, current_command
+from deepkac.pipeline.placement import launched_place
 from deepkac.pipeline.terminal import explain, say
-from deepkac.pipeline.tracking import Tracker
+lazy from deepkac.pipeline.preflight import Grid
+lazy from deepkac.pipeline.submitted import sweeps_gpus, wait_for_queue
+lazy from deepkac.pipeline.sweep import Plan, Sweep, Typed, current_command
+lazy from deepkac.pipeline.tracking import Tracker
 
 
 class SweepCallback(Callback):
@@ -32,20 +40,25 @@ class SweepCallback(Callback):
         try:
             endings.enter_context(_running(typed, config))
         except Exception as error:  # which Hydra would turn into a warning
-            say(f"Error: {error if isinstance(error, HydraException) else explain(error)}")
+            say(f"Error: {explain(error)}")
             sys.exit(1)
 
 
 @contextmanager
 def _running(typed: Typed, config: Any) -> Iterator[None]:
+    if launched_place(config.trainer):
+        raise InputError("Start a sweep without srun or torchrun, and add hydra/launcher=submitit_slurm.")
+    if set_password_aside(config):  # each job reads the YAML again
+        with read_write(config.hydra):
+            config.hydra.overrides.task.append(quoted("tracking.uri", config.tracking.uri))
     path, grid, launcher = Path(config.hydra.sweep.dir), Grid(config), config.hydra.launcher
     grid.check(on_this_machine="Slurm" not in launcher._target_)
     cores = _cores_per_job(launcher, grid.jobs or OmegaConf.select(config.hydra.sweeper, "n_jobs") or 1)
-    path.mkdir(parents=True, exist_ok=True)
-    with sole_user(path):
+    with sole_user(path), env_override(sweeps_gpus()):
         if not typed.resumes:
             _create(path, typed, config, grid, cores)
         sweep = Sweep.open(path)
+        grid.check_unchanged(sweep.jobs())
         sweep.clear_stop()
         Tracker(sweep.folder).start()
         say(f"Sweep in {path}" + (f", with {grid.jobs} jobs" if grid.jobs else ""))
@@ -54,6 +67,11 @@ def _running(typed: Typed, config: Any) -> Iterator[None]:
                 yield
             except Interrupted as stop:
                 sweep.stop(stop.signum)
+            except UncompletedJobError, TerminatedWorkerError:  # how launchers say that a job was killed
+                if "Slurm" in launcher._target_:
+                    wait_for_queue(launcher, sweep)
+                sweep.end(crashed=True)
+                sys.exit(1)
             except BaseException:
                 if not sweep.stopped_by():  # or else a launcher is complaining of the jobs that were stopped
                     sweep.end(crashed=True)
@@ -64,15 +82,14 @@ def _running(typed: Typed, config: Any) -> Iterator[None]:
 def _create(path: Path, typed: Typed, config: Any, grid: Grid, cores: int | None) -> None:
     words = [word for word in config.hydra.overrides.task if word.partition("=")[0] in grid.swept]
     record = Record(name="sweep " + " ".join(words or grid.swept), tags={"command": shlex.join(typed.words)})
-    RunFolder.create(path, record, OmegaConf.create({"tracking": plain(config.tracking)}))
+    cfg = OmegaConf.create({"tracking": plain(config.tracking)})
+    set_password_aside(cfg)
+    RunFolder.create(path, record, cfg)
     swept = {key: grid.values[key] for key in grid.swept}
     write_json(path / PLAN, asdict(Plan(words=typed.words, swept=swept, jobs=grid.jobs, cores=cores)))
 
 
 def _cores_per_job(launcher: Any, jobs: int) -> int | None:
-    import torch
-    from joblib import effective_n_jobs
-
     if "Joblib" in launcher._target_:
         jobs = launcher.n_jobs = min(jobs, effective_n_jobs(launcher.n_jobs))
     elif "LocalLauncher" not in launcher._target_:  # which starts all its jobs at once

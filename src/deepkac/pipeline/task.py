@@ -1,18 +1,15 @@
 """What a task gives the pipeline. Tracking, devices, checkpoints and sweeps are the same for all."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from omegaconf import DictConfig
 
-if TYPE_CHECKING:
-    from deepkac.core.training import Runtime
+lazy from deepkac.core.training import Runtime
 
-History = list[dict[str, float]]  # a row holds "step", "seconds" and the metrics seen at that step
+type History = list[dict[str, float]]  # a row holds "step", "seconds" and the metrics seen at that step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +19,7 @@ class Outcome:
     result: Mapping[str, Any]  # result.json
     metrics: Mapping[str, float]
     details: Mapping[str, float] = field(default_factory=dict)  # further metrics, for MLflow only
+    used: Mapping[str, Any] = field(default_factory=dict)  # settings chosen on the way, by dotted key
     summary: str  # what the terminal shows
     objective: str  # the metric that a sweeper minimises
 
@@ -34,6 +32,14 @@ class Task:
 
         Defaults that a task writes into `cfg` are recorded with the run.
         """
+
+    def metric_names(self) -> list[str] | None:
+        """What `report` can give, so that a mistyped `objective` costs no work. None if that is not known."""
+        return None
+
+    def could_have_written(self, folder: Path) -> bool:
+        """False if the finished run in `folder` shows that the problem's code has changed since."""
+        return True
 
     def compute(self, runtime: Runtime) -> Any:
         """Do the work. Every rank runs this, and runs it again to resume."""

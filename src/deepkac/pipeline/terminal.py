@@ -3,37 +3,43 @@
 import shlex
 import shutil
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+lazy import traceback
 
-from omegaconf.errors import OmegaConfBaseException
+lazy from hydra.errors import HydraException
+lazy from omegaconf.errors import OmegaConfBaseException
 
 from deepkac.core.errors import DeepkacError
+from deepkac.pipeline.passwords import without_passwords
 
-FORESEEN = (DeepkacError, OmegaConfBaseException)
+
+def foreseen() -> tuple[type[Exception], ...]:
+    """The errors whose message says it all. A function, so that `--help` need not import Hydra."""
+    return DeepkacError, HydraException, OmegaConfBaseException
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(without_passwords(message), file=sys.stderr, flush=True)
 
 
 @contextmanager
 def exiting_on_errors() -> Iterator[None]:
-    """End the program with the message of a foreseen error, before Hydra adds a traceback to it."""
+    """End the program with the message of a foreseen error, and no traceback."""
     try:
         yield
-    except FORESEEN as error:
-        say(f"Error: {error}")
+    except foreseen() as error:
+        say(f"Error: {explain(error)}")
         sys.exit(1)
 
 
 def explain(error: BaseException) -> str:
     """The message of an error that was foreseen, and the traceback of any other."""
-    if isinstance(error, FORESEEN):
-        return str(error)
-    return "".join(traceback.format_exception(error)).rstrip()
+    if not isinstance(error, foreseen()):
+        return without_passwords("".join(traceback.format_exception(error)).rstrip())
+    has_detail = isinstance(error, HydraException) and isinstance(error.__cause__, OmegaConfBaseException)
+    return without_passwords(f"{error}\n{error.__cause__}" if has_detail else str(error))
 
 
 def command(*words: str | Path) -> str:
@@ -53,4 +59,4 @@ def shown(path: Path) -> str:
 def aligned(rows: list[tuple[str, ...]]) -> str:
     """Rows of text as a table for the terminal."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)

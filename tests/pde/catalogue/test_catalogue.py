@@ -87,6 +87,12 @@ def test_monte_carlo_agrees_with_quadrature(pde, t, x):
     assert ((sampled.grad - pde.reference.grad(t, x[None])).abs() < 5 * sampled.grad_stderr).all()
 
 
+def test_monte_carlo_errors_are_as_large_as_it_says(assert_calibrated):
+    pde = catalogue.hjb(dim=3)
+    sampled = [cole_hopf_monte_carlo(pde, samples=2000, seed=seed).u for seed in range(64)]
+    assert_calibrated(sampled, pde.reference.value.mean)
+
+
 def test_monte_carlo_refuses_other_drivers():
     with pytest.raises(dk.InputError, match="multilevel_picard"):
         cole_hopf_monte_carlo(catalogue.allen_cahn())

@@ -11,7 +11,9 @@ from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.coordinates import Coordinates
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.interval import Survey
+from deepkac.pde.error_bar.log_survey import LogSurvey
 from deepkac.pde.error_bar.moments import Moments
+from deepkac.pde.logarithm import Exponential, LogEquation
 from deepkac.pde.pilot import run_pilot
 
 
@@ -62,19 +64,50 @@ def test_an_exact_answer_leaves_only_rounding():
     assert abs(bar.value.mean - truth) <= 2 * bar.value.half_width < 1e-4
 
 
+def discounted(terminal):
+    return dk.PDE(
+        process=dk.Brownian(), driver=lambda t, x, y, z: -y / 10, terminal=terminal, x0=[0.0], horizon=1.0
+    )
+
+
+@pytest.mark.parametrize(
+    ("terminal", "without_f"),
+    [(lambda x: x[:, 0].cos(), math.exp(-0.5)), (lambda x: x[:, 0].relu(), (2 * math.pi) ** -0.5)],
+    ids=["by residuals", "by increments"],
+)
+def test_errors_are_as_large_as_the_intervals_say(terminal, without_f, assert_calibrated, monkeypatch):
+    monkeypatch.setattr(Given, "rough", False)
+    found = bars(discounted(terminal), lambda t, x: x[:, 0].cos() * (t - 1).exp(), 64, points=1000)
+    assert_calibrated([bar.value for bar in found], math.exp(-0.1) * without_f)
+    assert_calibrated([bar.driverless for bar in found], without_f)
+
+
+def test_errors_in_logs_are_as_large_as_the_intervals_say(assert_calibrated):
+    equation = Equation(discounted(lambda x: x[:, 0].exp()))
+    logs = LogEquation(equation, 1.0)
+    pilot = run_pilot(logs, 0)
+    v = Given(logs, pilot, lambda t, x: x[:, 0] + (1 - t) * (0.4 + x[:, 0] / 200))
+    answer = Exponential(equation, sign=1.0, logarithm=v)
+    found = [LogSurvey(answer, pilot, 0.0, equation.x0, 1000, seed).error_bar() for seed in range(64)]
+    assert_calibrated([bar.value for bar in found], math.exp(0.4))
+
+
 def test_intervals_cover_a_poor_answer_for_which_sampling_error_alone_would_not():
     pde, u, truth = quadratic_control(2.0, dim=10)
     found = bars(pde, lambda t, x: u(t, x, off=0.4), 20)
-    assert (
-        sum(low <= truth <= high for low, high in (bar.value.interval for bar in found)) >= 15
-    )  # 4 errors of 19
-    assert all(bar.linearisation > bar.sampling for bar in found)
+    for bar in found:  # so each interval spans over four standard errors, and nearly none may miss
+        assert bar.linearisation > bar.sampling
+        assert bar.value.half_width == pytest.approx(
+            bar.sampling + bar.linearisation + bar.time_step, rel=1e-3
+        )
+        assert bar.value.half_width < 0.03 * truth
+    assert sum(abs(bar.value.mean - truth) > bar.value.half_width for bar in found) <= 1
 
 
 def test_a_steep_tilt_in_many_dimensions_does_not_hide_a_bias():
     pde, u, truth = quadratic_control(8.0, dim=50)
     for bar in bars(pde, lambda t, x: u(t, x, off=0.03), 2):
-        assert abs(bar.value.mean - truth) <= 2 * bar.value.half_width
+        assert abs(bar.value.mean - truth) <= 2 * bar.value.half_width < 1e-3 * truth
 
 
 def test_an_answer_beyond_newtons_reach_is_refused():
@@ -92,7 +125,7 @@ def test_the_bias_of_eulers_step_is_inside_the_interval():
 
 def test_plain_paths_narrow_the_interval_where_g_is_unlearned_and_f_is_mild():
     (bar,) = bars(catalogue.digital(), lambda t, x: 0.5 + 0 * t + 0 * x.sum(-1), 1)
-    assert abs(bar.value.mean - 0.4756147) <= 2 * bar.value.half_width
+    assert abs(bar.value.mean - 0.4756147) <= 2 * bar.value.half_width < 1e-2
     assert bar.value.stderr < 0.5 / bar.paths**0.5 / 5
 
 

@@ -82,7 +82,7 @@ def trained(pde, solver, seed=0, runtime=None):
 
 
 def same_state(first, second):
-    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values(), strict=True))
 
 
 def test_the_dense_equation_is_solved_by_its_reference(assert_solves):
@@ -98,6 +98,7 @@ def test_accuracy_and_the_saved_solution(solver, network, equation, tmp_path):
     without_f = abs(solution.driverless_value.mean / truth - 1)
     assert max(errors["raw_value"], errors["value"]) < 0.4 * without_f
     assert abs(solution.value.mean - truth) < 2.5 * solution.value.half_width  # five standard errors
+    assert 1.95 * solution.value.stderr < solution.value.half_width < 0.4 * without_f * abs(truth)
     assert solution.gives == GIVES.get(solver, "a function")
     if solution.gives != "one point":
         assert errors["u"] < 0.1

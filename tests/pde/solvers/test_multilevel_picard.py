@@ -1,8 +1,13 @@
+import math
+
 import pytest
 import torch
 
 import deepkac as dk
 from deepkac.pde import catalogue
+from deepkac.pde.equation import Equation
+from deepkac.pde.pilot import run_pilot
+from deepkac.pde.solvers.base import Job
 
 
 def test_default_risk_is_within_its_target():
@@ -20,7 +25,21 @@ def test_the_interval_allows_for_the_time_step():
         horizon=1.0,
     )
     value = dk.solve(pde, solver=dk.MultilevelPicard(levels=3, replicates=16)).value
-    assert 10 * value.stderr < abs(value.mean - torch.e) < value.half_width
+    assert 10 * value.stderr < abs(value.mean - torch.e) < value.half_width < 4 * abs(value.mean - torch.e)
+
+
+def test_errors_are_as_large_as_the_intervals_say(assert_calibrated):
+    pde = dk.PDE(
+        process=dk.Brownian(),
+        driver=lambda t, x, y, z: x[:, 0].cos(),
+        terminal=lambda x: x[:, 0].cos(),
+        x0=[0.0],
+        horizon=1.0,
+    )
+    equation, solver = Equation(pde), dk.MultilevelPicard(levels=3, samples=2, replicates=64)
+    pilot = run_pilot(equation, 0)
+    answers = [solver.run(Job(equation, pilot, "quick", seed, dk.Runtime())) for seed in range(64)]
+    assert_calibrated([answer.estimate for answer in answers], 2 - math.exp(-0.5))
 
 
 def test_a_jump_in_g_reaches_a_driver_that_only_compares_z():

@@ -9,10 +9,10 @@ import deepkac as dk
 
 
 def discounted_square(dim, rate=0.1):
-    """u(0, 0) = dim * exp(-rate). It is slow while a file of that name exists."""
+    """u(0, 0) = dim * exp(-rate). Once it has a checkpoint, it is slow while a file of that name exists."""
 
     def driver(t, x, y, z):
-        time.sleep(0.05 if Path("slow").exists() else 0)
+        time.sleep(0.05 * (Path("slow").exists() and Path("run/checkpoints").exists()))
         return -rate * y
 
     return dk.PDE(

@@ -22,9 +22,6 @@ class Mean(SteppedModule):
         self.cfg, self.seed, self.steps = cfg, cfg.seed, cfg.steps
         self.register_buffer("total", torch.zeros(()))
 
-    def configure_optimizers(self):
-        return None
-
     def advance(self, step, noise):
         self.total += ranks.mean_over_ranks(noise.normal(1)[0])
         if step == 2 and ranks.rank() == ranks.world_size() - 1:
@@ -57,7 +54,12 @@ class ToyTask(Task):
     def report(self, result, folder, history):
         mean, seconds = result
         return Outcome(
-            result={"mean": mean, "threads": torch.get_num_threads(), "pid": os.getpid()},
+            result={
+                "mean": mean,
+                "threads": torch.get_num_threads(),
+                "pid": os.getpid(),
+                "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+            },
             metrics={"mean": mean, "seconds": seconds},
             summary=f"mean {mean}",
             objective="mean",

@@ -1,7 +1,11 @@
-"""Ready-made models. Each keyword is a parameter's value or a setting; all can be simulated and fitted."""
+"""Ready-made models. Each keyword is a parameter's value or a setting; all can be simulated and fitted.
+
+Their functions are named at the top level, so that models and their fits can be pickled.
+"""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -44,16 +48,28 @@ def linear(
     )
 
 
+def _path_ou_drift(s: State, p: Parameters) -> Tensor:
+    return -p.k * (s.t * s.x - s.memory.past_mean)
+
+
+def _mean(s: State, p: Parameters) -> Tensor:
+    return s.law.mean
+
+
 def path_ou(*, k: float = 2.0, sigma: float = 1.0, mean: float = 0.0, spread: float = 1.0) -> MeanFieldSDE:
     """dX = -k ∫₀ᵗ (X_t - E X_s) ds dt + σ dW, with X₀ ~ N(mean, spread²)."""
     return MeanFieldSDE(
         name="path_ou",
-        drift=lambda s, p: -p.k * (s.t * s.x - s.memory.past_mean),
+        drift=_path_ou_drift,
         diffusion=_sigma,
-        memory={"past_mean": RunningIntegral(of=lambda s, p: s.law.mean)},
+        memory={"past_mean": RunningIntegral(of=_mean)},
         parameters={"k": k, "sigma": Positive(sigma)},
         initial=_normal(mean, spread),
     )
+
+
+def _drift_with_past(s: State, p: Parameters) -> Tensor:
+    return _linear_drift(s, p) + p.kappa * s.memory.past
 
 
 def _linear_with(
@@ -61,7 +77,7 @@ def _linear_with(
 ) -> MeanFieldSDE:
     return MeanFieldSDE(
         name=name,
-        drift=lambda s, p: _linear_drift(s, p) + p.kappa * s.memory.past,
+        drift=_drift_with_past,
         diffusion=_sigma,
         memory={"past": past},
         parameters={**base.parameters, **more},
@@ -80,23 +96,27 @@ def delay(*, kappa: float = -0.8, lag: float = 0.5, **as_in_linear: Any) -> Mean
     return _linear_with("delay", Delay(lag=lag), linear(**as_in_linear), kappa=kappa)
 
 
+def _kuramoto_drift(s: State, p: Parameters) -> Tensor:
+    sin, cos = s.x.sin(), s.x.cos()  # the kernel separates, so a step costs O(N)
+    return cos * (p.coupling * s.law.expect(sin)) - sin * (p.coupling * s.law.expect(cos))
+
+
 def kuramoto(*, coupling: float = 1.0, sigma: float = 0.7, spread: float = 1.5) -> MeanFieldSDE:
     """dX = -K·mean_j sin(X - X_j) dt + σ dW, with K the `coupling` and X₀ ~ N(0, spread²).
 
     Order appears above K = σ². The phases are unwrapped: they are real numbers, not angles modulo 2π.
     """
-
-    def drift(s: State, p: Parameters) -> Tensor:
-        sin, cos = s.x.sin(), s.x.cos()  # the kernel separates, so a step costs O(N)
-        return cos * (p.coupling * s.law.expect(sin)) - sin * (p.coupling * s.law.expect(cos))
-
     return MeanFieldSDE(
         name="kuramoto",
-        drift=drift,
+        drift=_kuramoto_drift,
         diffusion=_sigma,
         parameters={"coupling": coupling, "sigma": Positive(sigma)},
         initial=_normal(0.0, spread),
     )
+
+
+def _double_well_drift(s: State, p: Parameters) -> Tensor:
+    return -p.a * (s.x**3 - s.x) - p.b * (s.x - s.law.mean)
 
 
 def double_well(
@@ -105,11 +125,23 @@ def double_well(
     """dX = (-a(X³ - X) - b(X - EX)) dt + σ dW, with X₀ ~ N(mean, spread²)."""
     return MeanFieldSDE(
         name="double_well",
-        drift=lambda s, p: -p.a * (s.x**3 - s.x) - p.b * (s.x - s.law.mean),
+        drift=_double_well_drift,
         diffusion=_sigma,
         parameters={"a": a, "b": b, "sigma": Positive(sigma)},
         initial=_normal(mean, spread),
     )
+
+
+def _flocking_drift(dim: int, s: State, p: Parameters) -> Tensor:
+    def alignment(own: Tensor, other: Tensor) -> Tensor:
+        dx, dv = (other - own).chunk(2, dim=-1)
+        return dv * _power(1 + dx.square().sum(-1, keepdim=True), -p.gamma)
+
+    return torch.cat([s.x[..., dim:], p.coupling * s.law.pairwise(alignment)], dim=-1)
+
+
+def _velocity_noise(dim: int, s: State, p: Parameters) -> Tensor:
+    return p.sigma * (torch.arange(2 * dim, device=s.x.device) >= dim)
 
 
 def cucker_smale(
@@ -120,22 +152,26 @@ def cucker_smale(
     The state is the `dim` positions and then the `dim` velocities, all starting from N(0, spread²).
     """
     dim = whole_number("dim", dim)
-
-    def drift(s: State, p: Parameters) -> Tensor:
-        def alignment(own: Tensor, other: Tensor) -> Tensor:
-            dx, dv = (other - own).chunk(2, dim=-1)
-            return dv * _power(1 + dx.square().sum(-1, keepdim=True), -p.gamma)
-
-        return torch.cat([s.x[..., dim:], p.coupling * s.law.pairwise(alignment)], dim=-1)
-
     return MeanFieldSDE(
         name="cucker_smale",
-        drift=drift,
-        diffusion=lambda s, p: p.sigma * (torch.arange(2 * dim, device=s.x.device) >= dim),
+        drift=partial(_flocking_drift, dim),
+        diffusion=partial(_velocity_noise, dim),
         parameters={"coupling": coupling, "gamma": gamma, "sigma": Positive(sigma)},
         initial=_normal(0.0, spread, 2 * dim),
         coordinates=[f"{letter}{i if dim > 1 else ''}" for letter in "xv" for i in range(dim)],
     )
+
+
+def _ckls_drift(state: State, p: Parameters) -> Tensor:
+    return p.a + p.b * state.x
+
+
+def _ckls_diffusion(state: State, p: Parameters) -> Tensor:
+    return p.s * _power(state.x, p.gamma)
+
+
+def _is_positive(x: Tensor) -> Tensor:
+    return x > 0
 
 
 def ckls(
@@ -150,11 +186,11 @@ def ckls(
     """dX = (a + bX) dt + s·X^γ dW for X > 0, with log X₀ ~ N(log x0, spread²). Units do not interact."""
     return MeanFieldSDE(
         name="ckls",
-        drift=lambda state, p: p.a + p.b * state.x,
-        diffusion=lambda state, p: p.s * _power(state.x, p.gamma),
+        drift=_ckls_drift,
+        diffusion=_ckls_diffusion,
         parameters={"a": a, "b": b, "s": Positive(s), "gamma": gamma},
         initial=LogNormal(math.log(positive_number("x0", x0)), positive_number("spread", spread)),
-        domain=lambda x: x > 0,
+        domain=_is_positive,
     )
 
 

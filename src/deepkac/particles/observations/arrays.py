@@ -35,7 +35,7 @@ def arrange_arrays(
         key: arrays.pop(key).tolist() for key in ("units", "coordinates") if stamp and key in arrays
     }
     records = {
-        key[7:]: torch.as_tensor(arrays.pop(key)) for key in list(arrays) if stamp and key[:7] == "record_"
+        key[7:]: torch.from_numpy(arrays.pop(key)) for key in list(arrays) if stamp and key[:7] == "record_"
     }
     given = options.time
     if given is None and options.dt is None:
@@ -46,7 +46,7 @@ def arrange_arrays(
     values = _values(arrays, options, labels)
     if given is None and options.dt is None:
         raise no_times("the times, as an array or as the name of one in an npz file")
-    given = np.arange(len(values)) * options.dt if options.dt else np.asarray(given)
+    given = np.arange(len(values)) * options.dt if options.dt else np.asarray(_on_host(given))
     if given.shape != values.shape[:1] or given.dtype.kind not in "iufMm" or not np.isfinite(given).all():
         raise InputError(
             f"`time` must be {len(values):,} finite numbers or dates, one for each row of values "
@@ -98,7 +98,14 @@ def _values(arrays: dict[str, Any], options: Layout, labels: dict[str, Any]) -> 
 
 
 def _numeric(array: Any) -> np.ndarray:
-    if isinstance(array, torch.Tensor):
-        array = array.detach().cpu().numpy()
-    array = np.ma.asarray(array)
+    array = np.ma.asarray(_on_host(array))
     return (array if array.dtype == np.float32 else array.astype(float, casting="same_kind")).filled(np.nan)
+
+
+def _on_host(given: Any) -> Any:
+    """A tensor, or a list of them, as NumPy takes it: on the CPU, with no graph and in a dtype of its own."""
+    if isinstance(given, list | tuple) and given and isinstance(given[0], torch.Tensor | list | tuple):
+        return [_on_host(part) for part in given]
+    if not isinstance(given, torch.Tensor):
+        return given
+    return (given.float() if given.dtype == torch.bfloat16 else given).numpy(force=True)

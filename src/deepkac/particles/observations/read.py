@@ -111,7 +111,7 @@ def _from_arrays(arrays: dict[str, Any], options: Layout) -> Paths:
 
 def _paths(axis: TimeAxis, values: np.ndarray, stamp: dict[str, Any], **fields: Any) -> Paths:
     return Paths(
-        times=torch.tensor(axis.times, dtype=torch.float64),
+        times=torch.tensor(axis.times, dtype=torch.float64, device="cpu"),
         values=torch.from_numpy(np.require(values, requirements=["C", "W"])),
         dates=axis.dates,
         time_unit=axis.unit,

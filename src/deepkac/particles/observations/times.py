@@ -1,6 +1,6 @@
 """Times given as numbers or as dates."""
 
-import warnings
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from deepkac.core.errors import InputError, choose
 
+_DAY_AND_MONTH = re.compile(r"(?<![\d:])\d{1,2}([-/. ])\d{1,2}(?![\d:])")
 _DAY = 86400.0
 SECONDS = {
     "millisecond": 1e-3,
@@ -76,9 +77,7 @@ def compact_date_format(times: np.ndarray) -> str | None:
 
 def parse_dates(texts: list[str], spelling: str | None) -> np.ndarray | int:
     """Dates in UTC; or else the position of the first text that is no date, or not spelt like the rest."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # pandas remarks on every guess at the order of day and month
-        readings = {spelling: _read(texts, spelling)} if spelling else _guessed_readings(texts)
+    readings = {spelling: _read(texts, spelling)} if spelling else _guessed_readings(texts)
     whole = {guess: dates for guess, dates in readings.items() if not np.isnat(dates).any()}
     if not whole:
         return int(np.isnat(min(readings.values(), key=lambda dates: np.isnat(dates).sum())).argmax())
@@ -100,7 +99,9 @@ def _guessed_readings(texts: list[str]) -> dict[str, np.ndarray]:
         return {"mixed": _read(texts, "mixed")} if year_first and np.isnat(iso).any() else {"ISO8601": iso}
     if all(":" in text[:3] for text in texts):
         return {"clock": pd.to_timedelta(texts, errors="coerce").to_numpy()}
-    guesses = {guess_datetime_format(texts[0], dayfirst=first) for first in (False, True)} - {None}
+    # pandas warns if a text rules out the order of day and month that it is asked for, so this one does not.
+    sample = _DAY_AND_MONTH.sub(r"01\g<1>02", texts[0], count=1)
+    guesses = {guess_datetime_format(sample, dayfirst=first) for first in (False, True)} - {None}
     guesses |= {shape.replace("/", mark) for shape in ("%d/%m/%y", "%m/%d/%y", "%m/%Y") for mark in "/.-"}
     readings = {guess: _read(texts, guess) for guess in sorted(guesses | {"%b-%y"})}
     has_named_months = all(any(letter.isalpha() for letter in text[:6]) for text in texts)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,13 +13,12 @@ from deepkac.core.errors import InputError, choose
 from deepkac.pde.arguments import plain_argument
 from deepkac.pde.reference import Benchmark, Field, Recipe
 
-Arguments = ParamSpec("Arguments")
-Start = float | Sequence[float]
+type Start = float | Sequence[float]
 
 EQUATIONS: dict[str, Callable[..., Benchmark]] = {}
 
 
-def entry(build: Callable[Arguments, Benchmark]) -> Callable[Arguments, Benchmark]:
+def entry[**Arguments](build: Callable[Arguments, Benchmark]) -> Callable[Arguments, Benchmark]:
     """List an equation in the catalogue. Its arguments are checked, and recorded as its recipe."""
     name = build.__name__
     defaults = {key: parameter.default for key, parameter in inspect.signature(build).parameters.items()}
@@ -29,7 +28,8 @@ def entry(build: Callable[Arguments, Benchmark]) -> Callable[Arguments, Benchmar
         for key in given:
             choose(f"{name} parameter", key, defaults)
         arguments = {key: plain_argument(key, value) for key, value in (defaults | given).items()}
-        return build(*positional, **arguments).with_recipe(Recipe(name=name, arguments=arguments))
+        with torch.device("cpu"):  # where references are computed, whatever the default device is
+            return build(*positional, **arguments).with_recipe(Recipe(name=name, arguments=arguments))
 
     EQUATIONS[name] = checked
     return checked

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.polynomial import chebyshev
 from torch import Tensor
+lazy from scipy.integrate import solve_ivp
 
 from deepkac.core.errors import NumericalError
 from deepkac.pde.catalogue.entries import Start, entry, starting_point
@@ -60,8 +61,6 @@ class _RadialSolution:
         raise NumericalError("The Allen–Cahn reference did not converge. Shorten the horizon.")
 
     def _solve(self, size: int) -> np.ndarray:
-        from scipy.integrate import solve_ivp  # a third of a second that other equations need not wait for
-
         p = chebyshev.chebpts1(size)
         values = chebyshev.chebvander(p, size - 1)
         to_coefficients = np.linalg.inv(values)

@@ -59,7 +59,7 @@ class Sampler(ABC):
         self.answer = answer
 
     @staticmethod
-    def of(answer: FunctionAnswer | PathAnswer, traits: Traits, t: float, x: Tensor) -> "Sampler":
+    def of(answer: FunctionAnswer | PathAnswer, traits: Traits, t: float, x: Tensor) -> Sampler:
         is_smooth = isinstance(answer, SmoothAnswer) and (answer.rough or not traits.rough)
         return (_Residuals if is_smooth else _Increments)(answer, traits, t, x)
 

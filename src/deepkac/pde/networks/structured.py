@@ -7,6 +7,9 @@ from torch.nn.functional import silu
 from deepkac.pde.networks.features import Clock, Edges, Extremes, Squares, Sums
 
 _RIDGES, _BASKETS, _EDGES = 8, 4, 8
+# Tensors, because torch would convert a number at every call, forwards and backwards.
+with torch.inference_mode(False):
+    _BOUND, _GAIN = torch.tensor([4.0, 0.1], dtype=torch.float32, device="cpu")
 
 
 class StructuredNetwork(nn.Module):
@@ -50,10 +53,10 @@ class StructuredNetwork(nn.Module):
         if self.edges is not None:
             inputs = torch.cat([inputs, *self.edges(time, inputs)])
         # Bounded inputs keep the coefficients bounded, so that u follows a heavy-tailed feature linearly.
-        state = silu(self.first @ (4 * (inputs / 4).tanh()))
-        for weight in self.hidden:
+        state = silu(self.first @ (_BOUND * (inputs / _BOUND).tanh()))
+        for weight in self.hidden.parameters():
             state = state + silu(weight @ state)
-        return ((self.head @ state) * inputs).sum(0) * 0.1
+        return ((self.head @ state) * inputs).sum(0) * _GAIN
 
     def _features(self, time: Tensor, xi: Tensor, g: Tensor) -> Tensor:
         features = [time, self.ridges @ xi, *(layer(time, xi) for layer in self.pools)]

@@ -1,6 +1,7 @@
 """Deep backward dynamic programming, DBDP (Huré, Pham and Warin, 2020)."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -58,12 +59,20 @@ class Backward(DescentSolver):
         self.batch = self.given.get("batch", int(256 * batch_factor(equation)))
         self.substeps = substeps_for(dates, job.pilot.process_steps)
         shape = self.network.completed(equation.dim, depth=2, activation="silu")
+        self.network = Network(**shape)
         require_room(2 * self.substeps * self.batch * max(equation.dim, shape["width"]), "`batch`")
         require_weights(shape, equation.dim, dates)
         self.functions = DatedFunctions(equation, dates=dates, **shape)
         self.functions.units.fit(job.pilot)
         self.learner = copy.deepcopy(self.functions.networks[-1])
         self.pool_date: int | None = None
+
+    def own_settings(self) -> dict[str, Any]:
+        return {
+            "steps_per_date": self.steps_per_date,
+            "batch": self.batch,
+            "dates": len(self.functions.networks),
+        }
 
     def advance(self, step: int, noise: Noise) -> dict[str, Tensor]:
         functions, equation = self.functions, self.functions.equation

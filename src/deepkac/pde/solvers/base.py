@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+from torch import Tensor
+
+from deepkac.core.fingerprint import Fingerprint, Parts, described
 from deepkac.core.training import Runtime, SteppedModule, train
 from deepkac.pde.answer import Answer
 from deepkac.pde.equation import Equation
+from deepkac.pde.fingerprint import draw_probes, fits, region_of, values_at
 from deepkac.pde.pilot import Pilot
 
 
@@ -36,7 +40,7 @@ class DeepSolver(Solver, SteppedModule):
     """A solver that trains a network."""
 
     def prepare(self, job: Job) -> None:
-        """Build the network and set `steps`. Global randomness is seeded here."""
+        """Build the network and set `steps`. Draws without a generator follow from the job's seed."""
         raise NotImplementedError
 
     def answer(self) -> Answer:
@@ -45,7 +49,33 @@ class DeepSolver(Solver, SteppedModule):
 
     def run(self, job: Job) -> Answer:
         self.seed, self.noise_dtype = job.seed, job.equation.dtype
-        with job.equation.noise(job.seed, "weights").as_global():
+        self._job, self._asked_for = job, self._settings()
+        with job.equation.noise(job.seed, "weights").as_default():
             self.prepare(job)
         train(self, job.runtime)
         return self.answer()
+
+    def fingerprint(self, probes: list[Tensor]) -> Fingerprint:
+        """The equation, and what the user asked for. What follows from those is left to `start`."""
+        job, equation = self._job, self._job.equation
+        if not probes or not fits(equation, probes):
+            probes = draw_probes(equation, job.pilot.process_steps, float(job.pilot.g[-1].mean()))
+        parts: Parts = {
+            "dimension": f"{equation.dim}, {equation.noise_dim}",
+            "precision": str(equation.dtype),
+            **values_at(equation, probes),
+            **region_of(equation),
+            "solver": type(self).__name__,
+            "seed": str(job.seed),
+            "effort": job.effort,
+        }
+        return Fingerprint(parts | self._asked_for, probes)
+
+    def _settings(self) -> Parts:
+        """What the constructor stored, in the solver and its submodules."""
+        inherited = vars(SteppedModule())
+        parts: Parts = {}
+        for path, module in self.named_modules(prefix="setting"):
+            own = {name: value for name, value in vars(module).items() if name not in inherited}
+            parts |= described(path, own)
+        return parts | {"choice of settings": " ".join(sorted(parts))}

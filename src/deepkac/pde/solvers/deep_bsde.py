@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -62,10 +63,11 @@ class DeepBSDE(DescentSolver):
         more_steps, more_paths = (3, 2) if design.family == "per_step" else (1, 1)
         self.steps = self.given.get("steps", more_steps * _STEPS[job.effort])
         self.batch = self.given.get("batch", more_paths * int(128 * batch_factor(equation)))
-        dates = self.given.get("dates", _DATES[job.effort])
+        self.dates = dates = self.given.get("dates", _DATES[job.effort])
         self.substeps = 1 if self.original else substeps_for(dates, job.pilot.process_steps)
         width = equation.dim + 10 if self.original else None
         shape = self.network.completed(equation.dim, depth=2, activation=design.activation, width=width)
+        self.network = Network(**shape)
         require_room(
             dates * self.substeps * self.batch * max(equation.dim, shape["width"]), "`batch` or `dates`"
         )
@@ -85,6 +87,9 @@ class DeepBSDE(DescentSolver):
             low, high = torch.tensor(self.given["initial_value"])
             start = torch.lerp(low, high, torch.rand(())).to(start)
         self.learner.start_at(start)
+
+    def own_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("steps", "batch", "dates", "original")}
 
     def advance(self, step: int, noise: Noise) -> dict[str, Tensor]:
         equation, learner = self.sampled, self.learner

@@ -1,13 +1,16 @@
 """What every solver that minimises a loss shares: the optimizer's step, its schedule, and divergence."""
 
+from dataclasses import asdict
 from typing import Any
 
 from torch import Tensor
 
 from deepkac.core.ranks import average_gradients
+from deepkac.pde.answer import Answer
+from deepkac.pde.networks.settings import Network
 from deepkac.pde.optimizers import Optimizer
 from deepkac.pde.schedule import Schedule
-from deepkac.pde.solvers.base import DeepSolver
+from deepkac.pde.solvers.base import DeepSolver, Job
 from deepkac.pde.solvers.spikes import SpikeGuard
 
 
@@ -16,12 +19,26 @@ class DescentSolver(DeepSolver):
 
     steps_per_batch = 20
     learner: Any
+    network: Network  # `prepare` fills in what the user left open
 
     def __init__(self, optimizer: Optimizer, *, guarded: bool = False) -> None:
         """`guarded` is for losses that are differentiated through f, and so have heavy tails."""
         super().__init__()
         self.schedule = Schedule(optimizer)
         self.guard = SpikeGuard() if guarded else None
+
+    def run(self, job: Job) -> Answer:
+        answer = super().run(job)
+        answer.made_with = {
+            "solver": self.own_settings(),
+            "network": asdict(self.network),
+            "optimizer": asdict(self.schedule.settings),
+        }
+        return answer
+
+    def own_settings(self) -> dict[str, Any]:
+        """The solver's own options, as `prepare` settled them."""
+        raise NotImplementedError
 
     def configure_optimizers(self) -> Any:
         self.descent = self.schedule.optimizer(self.learner.parameters())

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -72,15 +72,20 @@ class FixedPoint(LabelFitting):
         self.gradient_weight = 1.0 if job.pilot.labels_by_ratio else 10.0
         rate = self.schedule.settings.learning_rate or budget.learning_rate
         self.schedule.settings = replace(self.schedule.settings, learning_rate=rate / (1 + job.cautious))
+        shape = self.network.completed(job.equation.dim, width=budget.width, depth=3, activation="silu")
+        self.network = Network(**shape)
         self.learner = StructuredFunction(
             job.equation,
             rough=job.pilot.rough,
             faded=job.pilot.wild_start,
-            width=self.network.width or budget.width,
-            depth=self.network.depth or 3,
+            width=shape["width"],
+            depth=shape["depth"],
         )
         self.learner.start_from(job.pilot)
         self.register_buffer("mean_weights", parameters_to_vector(self.learner.parameters()).detach())
+
+    def own_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("steps", "paths", "nodes", "fits", "batch")}
 
     def answer(self) -> FunctionAnswer:
         if isinstance(equation := self.learner.equation, LogEquation):

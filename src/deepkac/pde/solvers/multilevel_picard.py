@@ -78,8 +78,8 @@ class MultilevelPicard(Solver):
 
     @torch.no_grad()
     def run(self, job: Job) -> SampledValue:
-        equation = job.equation
-        levels, samples, replicates = (_SIZES[job.effort] | self.given).values()
+        equation, sizes = job.equation, _SIZES[job.effort] | self.given
+        levels, samples, replicates = sizes.values()
         steps = 1 if equation.process.exact else 2 * job.pilot.process_steps
         if replicates * _draws(levels, samples) * steps * max(equation.dim, 16) > _MOST_WORK:
             raise InputError(f"{levels} levels of {samples} samples would take many hours. Lower either.")
@@ -102,6 +102,7 @@ class MultilevelPicard(Solver):
             float(values.mean()), stderr, quantile=quantile, bias=bias + step_bias + rounding
         )
         answer = SampledValue(equation)
+        answer.made_with = {"solver": sizes}
         answer.numbers.copy_(answer.numbers.new_tensor([estimate.mean, estimate.stderr, *estimate.interval]))
         return answer
 

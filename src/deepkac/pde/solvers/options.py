@@ -13,7 +13,7 @@ from deepkac.core.errors import InputError, choose
 from deepkac.pde.networks.settings import DESIGNS, VALUE_ONLY, VARIANTS, Network
 from deepkac.pde.optimizers import Optimizer
 
-Rule = Callable[[str, Any], Any]  # from an option's name and its value to the value that is used
+type Rule = Callable[[str, Any], Any]  # from an option's name and its value to the value that is used
 
 
 class Listing(NamedTuple):

@@ -1,5 +1,7 @@
 """The fixed-point solver of Chan-Wai-Nam, Mikael and Warin (2019), with its published labels and networks."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -53,13 +55,19 @@ class RandomTimeFixedPoint(LabelFitting):
         self.steps, self.fits = self.given.get("rounds", _ROUNDS[job.effort]), 8
         self.points = self.given.get("points", int(512 * batch_factor(equation)))
         self.batch, self.n_inner = max(1, self.points // 2), self.given.get("n_inner", 16)
+        self.final_samples = self.given.get("final_samples", _FINAL_SAMPLES[job.effort])
         self.law = GammaTime(self.given["shape"], self.given["rate"] / equation.horizon)
         self.process_steps = job.pilot.process_steps
         shape = self.network.completed(equation.dim, depth=3, activation="silu")
+        self.network = Network(**shape)
         require_room(self.points * max(equation.dim, shape["width"]), "`points`")
         require_weights(shape, equation.dim)
         self.learner = PlainFunction(equation, **shape)
         self.learner.units.fit(job.pilot)
+
+    def own_settings(self) -> dict[str, Any]:
+        counts = {"points": self.points, "n_inner": self.n_inner, "final_samples": self.final_samples}
+        return self.given | {"rounds": self.steps, **counts}
 
     def labels(self, step: int, noise: Noise) -> Labels:
         equation = self.learner.equation
@@ -69,9 +77,8 @@ class RandomTimeFixedPoint(LabelFitting):
 
     def run(self, job: Job) -> Answer:
         answer, x0 = super().run(job), job.equation.x0[None]
-        samples = self.given.get("final_samples", _FINAL_SAMPLES[job.effort])
         noise = job.equation.noise(job.seed, "final")
-        self.learner.final_value.copy_(self._operator(x0.new_zeros(1), x0, samples, noise)[0][0])
+        self.learner.final_value.copy_(self._operator(x0.new_zeros(1), x0, self.final_samples, noise)[0][0])
         return answer
 
     def _operator(self, t: Tensor, x: Tensor, n_inner: int, noise: Noise) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from deepkac.pipeline.cli import main
 from deepkac.pipeline.store import Store
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore Ctrl-C
 
 
 @dataclass
@@ -88,7 +90,7 @@ def empty_store(tmp_path_factory):
 @pytest.fixture
 def deepkac(tmp_path, monkeypatch, capfd, empty_store):
     """`deepkac(*words, status=0)` runs the command line in this process, in a scratch directory."""
-    shutil.copytree(Path(__file__).with_name("study"), tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parent / "pipeline" / "study", tmp_path, dirs_exist_ok=True)
     shutil.copy(empty_store, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

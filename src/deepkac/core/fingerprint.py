@@ -1,0 +1,56 @@
+"""Telling one computation from another, up to the rounding of another processor or torch release."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Transform
+
+type Parts = dict[str, Tensor | str]
+
+_ROUNDING = 2e-5
+_CACHES = ("_validate_args", "_cached_x_y", "_inv")  # of distributions; they change with use
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Named `parts`, of which some may be a function's values at the `probes`.
+
+    A file keeps its probes, so a comparison does not rely on drawing the same random points again.
+    """
+
+    parts: Parts
+    probes: list[Tensor] = field(default_factory=list)
+
+
+def first_difference(saved: Mapping[str, Tensor | str], new: Parts) -> str | None:
+    """The name of the first part that both have, and in which they differ."""
+    return next((name for name in new if name in saved and not _agree(saved[name], new[name])), None)
+
+
+def described(name: str, value: Any) -> Parts:
+    """A part for each number, text and array in a setting or a distribution. Other objects are left out."""
+    return dict(_leaves(name, value))
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Tensor | str]]:
+    if isinstance(value, Tensor | np.ndarray):
+        yield name, torch.as_tensor(value).detach().cpu().clone()
+    elif isinstance(value, str | int | float | None):
+        yield name, str(value)
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _leaves(f"{name}.{key}", item)
+    elif isinstance(value, Distribution | Transform) or is_dataclass(value):
+        yield name, type(value).__name__
+        yield from _leaves(name, {key: item for key, item in vars(value).items() if key not in _CACHES})
+
+
+def _agree(saved: Tensor | str, new: Tensor | str) -> bool:
+    if isinstance(saved, str) or isinstance(new, str):
+        return type(saved) is type(new) and saved == new
+    old, now = (part.double().nan_to_num(0.0, 0.0, 0.0) for part in (saved, new))
+    return now.shape == old.shape and bool((now - old).norm() <= _ROUNDING * old.norm())

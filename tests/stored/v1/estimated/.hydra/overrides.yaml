@@ -1,0 +1,5 @@
+- task=estimate
+- sde=linear
+- particles=10
+- steps=10
+- trainer.threads=1

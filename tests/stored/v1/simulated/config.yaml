@@ -1,0 +1,34 @@
+choices:
+  sde: linear
+  simulation: default
+  task: simulate
+  trainer: cpu
+seed: 0
+objective: null
+progress: true
+tracking:
+  enabled: true
+  uri: null
+  experiment: deepkac
+sde:
+  _target_: deepkac.particles.catalogue.linear
+  theta: -0.5
+  beta: 1.0
+  sigma: 1.0
+  x0: null
+  dim: null
+particles: 10
+steps: 10
+substeps: 10
+horizon: 5.0
+replicates: null
+scheme: euler
+task:
+  _target_: deepkac.pipeline.simulate.SimulateTask
+format: npz
+trainer:
+  _target_: deepkac.pipeline.devices.Devices
+  accelerator: cpu
+  devices: 1
+  threads: 1
+  checkpoint_seconds: null

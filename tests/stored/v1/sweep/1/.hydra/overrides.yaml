@@ -1,0 +1,9 @@
+- pde=hjb
+- pde.dim=2
+- effort=quick
+- network.width=8
+- solver.paths=64
+- solver.fits=4
+- solver.steps=4
+- seed=1
+- trainer.threads=1

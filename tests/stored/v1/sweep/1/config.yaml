@@ -1,0 +1,51 @@
+choices:
+  pde: hjb
+  solver: fixed_point
+  network: default
+  optimizer: default
+  task: solve
+  trainer: cpu
+seed: 1
+objective: null
+progress: true
+tracking:
+  enabled: true
+  uri: null
+  experiment: deepkac
+pde:
+  _target_: deepkac.pde.catalogue.hjb
+  dim: 2
+  horizon: 1.0
+  x0: 0.0
+  strength: 1.0
+  dtype: float32
+solver:
+  _target_: deepkac.FixedPoint
+  steps: 4
+  paths: 64
+  nodes: null
+  fits: 4
+  batch: null
+network:
+  _target_: deepkac.Network
+  name: null
+  width: 8
+  depth: null
+  activation: null
+optimizer:
+  _target_: deepkac.Optimizer
+  name: null
+  learning_rate: null
+  schedule: null
+  patience: null
+task:
+  _target_: deepkac.pipeline.solve.SolveTask
+effort: quick
+tolerance: null
+reference: null
+trainer:
+  _target_: deepkac.pipeline.devices.Devices
+  accelerator: cpu
+  devices: 1
+  threads: 1
+  checkpoint_seconds: null

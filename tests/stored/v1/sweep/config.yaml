@@ -1,0 +1,4 @@
+tracking:
+  enabled: true
+  uri: null
+  experiment: deepkac
