@@ -7,18 +7,17 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from deepkac.core.errors import NumericalError
 from deepkac.core.noise import Noise
-from deepkac.pde.calculus import value_and_gradient
 from deepkac.pde.contract import require_finite
 from deepkac.pde.difficulty import Difficulty
 from deepkac.pde.equation import Equation
 from deepkac.pde.irregularity import driver_irregularity, terminal_irregularity
-from deepkac.pde.paths import advance, increments, simulate
+from deepkac.pde.paths import advance
+from deepkac.pde.preflight import check_functions, checked_call
 from deepkac.pde.smoothness import Smoothness
+from deepkac.pde.step_count import steps_needed
 
 _DATES = 8
-_MAX_PROCESS_STEPS = 2048
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Pilot(Traits):
 def run_pilot(equation: Equation, seed: int) -> Pilot:
     check_functions(equation)
     noise = equation.noise(seed, "pilot")
-    process_steps = 1 if equation.process.exact else _steps_needed(equation, noise)
+    process_steps = steps_needed(equation, noise)
     start = equation.starts(_path_count(equation), noise)
     equation.process.started_at(start.amin(0))  # the whole region must lie in its domain
     return _pilot_from(equation, 0.0, start, process_steps, noise)
@@ -84,7 +83,7 @@ def traits_from(equation: Equation, process_steps: int, t: float, x: Tensor, see
 def _pilot_from(equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise) -> Pilot:
     t, x = _paths(equation, begin, start, process_steps, noise)
     flat_t, flat_x = t.flatten(), x.flatten(0, 1)
-    g, g_gradient = _checked_call(equation, flat_t, flat_x)
+    g, g_gradient = checked_call(equation, flat_t, flat_x)
     flat = [flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient)]
     arguments, f = [part.unflatten(0, t.shape) for part in flat], equation.f(*flat).view_as(t)
 
@@ -122,39 +121,3 @@ def _paths(
     x = torch.stack(states)
     require_finite("The process", x.flatten(0, 1), {"t": t.flatten()})
     return t, x
-
-
-def check_functions(equation: Equation) -> None:
-    """Call g and f on a few points just off the start, so that a mistake in them is reported at once."""
-    noise = equation.noise(0, "check")
-    count = min({8, 9, 10} - {equation.dim, equation.noise_dim})  # so that no two axes can be confused
-    t = equation.x0.new_full((count,), equation.horizon / _MAX_PROCESS_STEPS)
-    _checked_call(equation, t, advance(equation, equation.starts(count, noise), 0 * t, t, 1, noise))
-
-
-def _checked_call(equation: Equation, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    """g and ∇g, once g and f are known to keep their contract at these points."""
-    equation.check_g(x)
-    g, g_gradient = value_and_gradient(equation.g, x)
-    equation.check_f(t, x, g, g_gradient)
-    return g, g_gradient
-
-
-def _steps_needed(equation: Equation, noise: Noise) -> int:
-    """Double the steps until halving them moves each coordinate by a small part of its spread."""
-    count = max(16, min(128, 20_000 // equation.dim))
-    start, steps = equation.starts(count, noise), _DATES
-    while steps <= _MAX_PROCESS_STEPS:
-        times = torch.linspace(0, equation.horizon, 2 * steps + 1).to(start)
-        dw = increments(equation, times, count, noise)
-        fine = simulate(equation, start, times, dw)[::2].flatten(0, 1)
-        coarse = simulate(equation, start, times[::2], dw[::2] + dw[1::2]).flatten(0, 1)
-        gap = (fine - coarse).square().mean(0).sqrt()
-        if gap.isfinite().all() and (gap <= 0.15 * fine.std(0) + 1e-6 * fine.abs().amax(0)).all():
-            return steps
-        steps *= 2
-    cause = "has not settled" if gap.isfinite().all() else "leaves the finite numbers"
-    raise NumericalError(
-        f"The process {cause} with {_MAX_PROCESS_STEPS} Euler steps. If its drift or diffusion takes a root "
-        "or a log, clamp the argument; if it explodes or is very stiff, shorten the horizon."
-    )

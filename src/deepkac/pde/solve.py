@@ -14,7 +14,8 @@ from deepkac.core.training import Runtime
 from deepkac.pde.attempts import attempt, best_attempt
 from deepkac.pde.effort import EFFORTS, check_effort
 from deepkac.pde.equation import Equation
-from deepkac.pde.pilot import check_functions, run_pilot
+from deepkac.pde.pilot import run_pilot
+from deepkac.pde.preflight import check_functions
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution import Solution, ToleranceError
 from deepkac.pde.solvers.base import Job, Solver

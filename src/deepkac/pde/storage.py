@@ -18,7 +18,8 @@ from deepkac.core.precision import full_precision
 from deepkac.pde.equation import Equation
 from deepkac.pde.fingerprint import draw_probes, fits, values_at
 from deepkac.pde.footprint import Footprint
-from deepkac.pde.pilot import Traits, check_functions
+from deepkac.pde.pilot import Traits
+from deepkac.pde.preflight import check_functions
 from deepkac.pde.problem import PDE
 
 FORMAT, VERSION = "deepkac solution", 1
