@@ -1,5 +1,6 @@
 """A number with its uncertainty."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -29,3 +30,12 @@ class Estimate:
 
     def __str__(self) -> str:
         return format(self)
+
+
+def reconciled(estimates: Sequence[Estimate]) -> Estimate:
+    """The narrowest. But of two intervals that do not meet either may be wrong, so the result holds both."""
+    narrowest = min(estimates, key=lambda estimate: estimate.half_width)
+    lows, highs = zip(*(estimate.interval for estimate in estimates), strict=True)
+    if max(lows) <= min(highs):
+        return narrowest
+    return Estimate((min(lows) + max(highs)) / 2, narrowest.stderr, (min(lows), max(highs)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from deepkac.core.errors import DeepkacError, NumericalError
-from deepkac.core.estimate import Estimate
+from deepkac.core.estimate import Estimate, reconciled
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.error_bar.driverless import Driverless
@@ -38,15 +38,7 @@ def best_attempt(method: Solver, job: Job, tolerance: float | None) -> tuple[Sol
         solved.append((attempt(method, tried[-1], tolerance), tried[-1]))
     solution, chosen = min(solved, key=lambda pair: pair[0].value.half_width)
     solution.diagnostics["attempts"] = float(len(tried))
-    return replace(solution, value=reconciled(solution.value, [each.value for each, _ in solved])), chosen
-
-
-def reconciled(narrowest: Estimate, estimates: list[Estimate]) -> Estimate:
-    """Of two intervals that do not meet one is wrong, and it may be the narrower. The result holds both."""
-    lows, highs = zip(*(estimate.interval for estimate in estimates), strict=True)
-    if max(lows) <= min(highs):
-        return narrowest
-    return Estimate((min(lows) + max(highs)) / 2, narrowest.stderr, (min(lows), max(highs)))
+    return replace(solution, value=reconciled([each.value for each, _ in solved])), chosen
 
 
 def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
@@ -68,7 +60,7 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
         }
     else:
         value = answer.estimate
-        driverless = Driverless(equation, pilot.process_steps, 0.0, equation.x0, job.seed).estimate
+        driverless = Driverless(equation, pilot, 0.0, equation.x0, job.seed).estimate
     return Solution(
         value=value,
         raw_value=answer.raw_value(),

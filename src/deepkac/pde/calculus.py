@@ -32,6 +32,11 @@ def unit(vectors: Tensor) -> Tensor:
     return vectors / vectors.norm(dim=-1, keepdim=True).clamp(min=torch.finfo(vectors.dtype).tiny ** 0.5)
 
 
+def exponential_mean(exponent: Tensor) -> Tensor:
+    """(eˣ − 1)/x, the mean of a discount over a step."""
+    return (exponent.expm1() / exponent).where(exponent != 0, 1.0)
+
+
 def tail_sums(terms: Tensor) -> Tensor:
     """Along the first axis, the sum of each term and all later ones."""
     return terms.flip(0).cumsum(0).flip(0)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.pde.equation import Equation
-from deepkac.pde.paths import increments, simulate
+from deepkac.pde.paths import increments, simulate, subdivided
 
 
 def even_dates(equation: Equation, count: int) -> Tensor:
@@ -19,8 +19,7 @@ def paths_on(
     equation: Equation, start: Tensor, dates: Tensor, substeps: int, noise: Noise
 ) -> tuple[Tensor, Tensor]:
     """x (N + 1, B, d) from `start` (B, d) at `dates[0]`, and the Brownian increments dw (N, B, m)."""
-    fractions = torch.arange(substeps, dtype=dates.dtype, device=dates.device) / substeps
-    times = torch.cat([torch.lerp(dates[:-1, None], dates[1:, None], fractions).flatten(), dates[-1:]])
+    times = subdivided(dates, substeps)
     dw = increments(equation, times, len(start), noise)
     x = simulate(equation, start, times, dw)[::substeps]
     return x, dw if substeps == 1 else dw.unflatten(0, (-1, substeps)).sum(1)

@@ -10,6 +10,7 @@ from deepkac.core.noise import Noise
 from deepkac.pde.calculus import gradients
 from deepkac.pde.contract import call_checked, per_coordinate
 from deepkac.pde.problem import PDE, Box
+from deepkac.pde.timeline import Timeline
 
 
 class Equation:
@@ -22,6 +23,7 @@ class Equation:
         self.process = pde.process.started_at(self.x0)
         self.noise_dim = self.process.noise_dim
         self.region = pde.region
+        self.timeline = Timeline(self.x0.new_zeros(0))  # until the pilot has scanned it
         if isinstance(self.region, Box):
             self.low = per_coordinate("low", self.region.low, self.x0)
             self.high = per_coordinate("high", self.region.high, self.x0)

@@ -1,4 +1,4 @@
-"""What could hide from the error bar: kinks and jumps of g and f, and payoffs that few paths meet.
+"""Kinks and jumps of g, f and the process, on and near the pilot's paths.
 
 Each function takes paths (N + 1, B, ·).
 """
@@ -6,29 +6,39 @@ Each function takes paths (N + 1, B, ·).
 import torch
 from torch import Tensor
 
+from deepkac.core.noise import Noise
+from deepkac.pde.calculus import dot
 from deepkac.pde.equation import Equation
 from deepkac.pde.smoothness import Smoothness, smoothness
 
 
-def terminal_irregularity(equation: Equation, x: Tensor) -> tuple[Smoothness, float]:
-    """How smooth g is, and its size beyond the paths if it is constant on them, or rougher there."""
-    g = equation.g(x[-1])
-    beyond = _stretched(x[-1], 4.0 if _is_rare(g) else 1.6)  # a kink that no path met must not be missed
+def terminal_smoothness(equation: Equation, x: Tensor) -> Smoothness:
+    beyond = _stretched(x[-1], 4.0 if _is_rare(equation.g(x[-1])) else 1.6)
     # At the very start a smooth g may be sharp enough to pass for a kink, so only jumps count there.
     near, far = _one_step_each(torch.cat([torch.lerp(x[:1], x[1:2], 0.3), x[1:]]))
     met = smoothness(equation.g, (torch.cat([near, x[-2]]), torch.cat([far, x[-1]])))
     if smoothness(equation.g, (x[0, ::4], x[1, ::4])) == Smoothness.JUMPS:
         met = Smoothness.JUMPS
-    found = max(met, smoothness(equation.g, (x[-1], beyond)))
-    return found, _size_beyond(g, equation.g(beyond)) * (_is_rare(g) or found > met)
+    return max(met, smoothness(equation.g, (x[-1], beyond)))
 
 
-def driver_irregularity(equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> tuple[bool, float]:
-    """Whether f jumps, and T times its size beyond the paths if it is constant on nearly all of them."""
+def driver_jumps(equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> bool:
     times = _one_step_each(t)[1]
     found = smoothness(lambda *state: equation.f(times, *state), *map(_one_step_each, (x, y, z)))
-    on_paths, beyond = (equation.f(t[-2], place, y[-2], z[-2]) for place in (x[-2], _stretched(x[-2], 4.0)))
-    return found == Smoothness.JUMPS, equation.horizon * _size_beyond(on_paths, beyond) * _is_rare(on_paths)
+    return found == Smoothness.JUMPS
+
+
+def process_jumps(equation: Equation, t: Tensor, x: Tensor, noise: Noise) -> bool:
+    """Whether μ or σσᵀ jumps in x, which leaves a time step a bias of order √h."""
+    if (process := equation.process).exact:
+        return False
+    times, spread = _one_step_each(t)[0], x.std(1).amax(0)
+    across = noise.normal(*x.shape[1:]) / (spread + (spread == 0))
+
+    def coefficients(x: Tensor) -> Tensor:
+        return dot(process.mu(times, x), across) + process.sigma(times, x).transposed_times(across).square().sum(-1)
+
+    return smoothness(coefficients, _one_step_each(x)) == Smoothness.JUMPS
 
 
 def _one_step_each(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,10 +50,6 @@ def _one_step_each(values: Tensor) -> tuple[Tensor, Tensor]:
 
 def _is_rare(values: Tensor) -> bool:
     return int((values != values.median()).sum()) < 10
-
-
-def _size_beyond(on_paths: Tensor, beyond: Tensor) -> float:
-    return float((beyond - on_paths.median()).nan_to_num(0.0, 0.0, 0.0).abs().max())
 
 
 def _stretched(x: Tensor, factor: float) -> Tensor:

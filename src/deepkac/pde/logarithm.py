@@ -62,8 +62,6 @@ class Exponential(FunctionAnswer):
 
 def common_sign(pilot: Pilot) -> float:
     """±1 if g has that sign wherever the pilot looked, and hides nothing beyond; otherwise 0."""
-    if pilot.rare_payoff or pilot.rare_driver:
-        return 0.0
     return float((pilot.g > 0).all()) - float((pilot.g < 0).all())
 
 

@@ -28,11 +28,16 @@ def increments(equation: Equation, times: Tensor, count: int, noise: Noise) -> T
 
 def advance(equation: Equation, x: Tensor, begin: Tensor, end: Tensor, steps: int, noise: Noise) -> Tensor:
     """X at `end` (B,), given x (B, d) at `begin` (B,), in equal steps that are not kept."""
-    h = (end - begin) / steps
-    for step in range(steps):
-        dw = noise.normal(len(x), equation.noise_dim) * h.sqrt()[:, None]
-        x = equation.process.step(begin + step * h, x, h, dw)
+    times = equation.timeline.with_brief(subdivided(torch.stack([begin, end]), steps))
+    for t, h in zip(times, times.diff(dim=0), strict=False):
+        x = equation.process.step(t, x, h, noise.normal(len(x), equation.noise_dim) * h.sqrt()[:, None])
     return x
+
+
+def subdivided(times: Tensor, parts: int) -> Tensor:
+    """`times` (N + 1,) or (N + 1, B), with each step cut into equal `parts`."""
+    fractions = (torch.arange(parts, **_like(times)) / parts).view(-1, *[1] * (times.ndim - 1))
+    return torch.cat([torch.lerp(times[:-1, None], times[1:, None], fractions).flatten(0, 1), times[-1:]])
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,9 @@ class Grid:
         """`begin` (B,), then a randomly shifted lattice, whose sum is unbiased."""
         shifted = (torch.arange(nodes - 1, **_like(begin))[:, None] + noise.uniform(len(begin))) / (nodes - 1)
         places = torch.cat([torch.zeros_like(begin)[None], shifted])
-        return cls._warped(equation, begin, places, 1 / (nodes - 1), range(1, nodes), process_steps, noise)
+        nodes_at, pace = _crowded(begin, equation.horizon, places)
+        stride = _stride(process_steps, nodes - 1)
+        return cls._through(equation, nodes_at, pace / (nodes - 1), range(1, nodes), stride, noise)
 
     @classmethod
     def strata(cls, equation: Equation, begin: Tensor, count: int, process_steps: int, noise: Noise) -> Grid:
@@ -69,41 +76,25 @@ class Grid:
         shifted = (torch.arange(-1, count, **_like(begin))[:, None] + noise.uniform(len(begin))) / (count - 1)
         edges = shifted.clamp(0, 1)
         lengths = edges.diff(dim=0)
-        places = torch.stack([edges[:-1], edges[:-1] + lengths * noise.uniform(*lengths.shape)], 1).flatten(
-            0, 1
+        within = noise.uniform(*lengths.shape)
+        starts = _crowded(begin, equation.horizon, edges)[0]
+        inner, pace = _crowded(begin, equation.horizon, edges[:-1] + lengths * within)
+        weights = pace * lengths
+        if len(cut := equation.timeline.with_brief(starts)) > len(starts):
+            starts, weights = cut, cut.diff(dim=0)
+            inner = starts[:-1] + weights * noise.uniform(*weights.shape)
+        nodes_at, weights = (
+            torch.stack(pair, 1).flatten(0, 1) for pair in ([starts[:-1], inner], [0 * weights, weights])
         )
-        shares = torch.stack([0 * lengths, lengths], 1).flatten(0, 1)
-        return cls._warped(equation, begin, places, shares, range(1, 2 * count, 2), process_steps, noise)
+        stride = _stride(process_steps, 2 * count - 1)
+        return cls._through(equation, nodes_at, weights, range(1, len(weights), 2), stride, noise)
 
     @classmethod
-    def even(cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise) -> Grid:
-        """Equal steps from `begin` (B,), whose weights are the left-point rule's."""
-        shares = torch.linspace(0, 1, nodes * math.ceil(process_steps / nodes) + 1, **_like(begin))[:, None]
-        span = equation.horizon - begin
-        times = begin + shares * span
-        dw = increments(equation, times, len(begin), noise)
-        return cls(times, dw, (span / nodes).expand(nodes, -1), range(nodes))
-
-    @classmethod
-    def _warped(
-        cls,
-        equation: Equation,
-        begin: Tensor,
-        places: Tensor,
-        shares: Tensor | float,
-        weighted: range,
-        process_steps: int,
-        noise: Noise,
+    def _through(
+        cls, equation: Equation, nodes_at: Tensor, weights: Tensor, weighted: range, stride: int, noise: Noise
     ) -> Grid:
-        """Nodes at `places` in [0, 1], each standing for its share of that range, mapped to times by sin²."""
-        span, angles = equation.horizon - begin, places * (math.pi / 2)
-        at_nodes = begin + span * angles.sin().square()
-        ends = torch.cat([at_nodes[1:], torch.full_like(begin, equation.horizon)[None]])
-        stride = 1 if process_steps == 1 else math.ceil(process_steps * math.pi / 2 / (len(places) - 1))
-        fractions = torch.arange(stride, **_like(begin))[:, None] / stride
-        times = torch.cat([torch.lerp(at_nodes[:, None], ends[:, None], fractions).flatten(0, 1), ends[-1:]])
-        weights = span * (2 * angles).sin() * shares * (math.pi / 2)
-        return cls(times, increments(equation, times, len(begin), noise), weights, weighted)
+        times = subdivided(torch.cat([nodes_at, torch.full_like(nodes_at[:1], equation.horizon)]), stride)
+        return cls(times, increments(equation, times, times.shape[1], noise), weights, weighted)
 
     def coarsened(self) -> Grid:
         """The same Brownian paths with every other step and node."""
@@ -119,6 +110,16 @@ class Grid:
             dw = self.dw[step] if tilt is None else torch.addcmul(self.dw[step], tilt, h[:, None])
             x = equation.process.step(t, x, h, dw)
         return x
+
+
+def _crowded(begin: Tensor, horizon: float, places: Tensor) -> tuple[Tensor, Tensor]:
+    """Times for `places` in [0, 1], mapped by sin², and their derivatives."""
+    span, angles = horizon - begin, places * (math.pi / 2)
+    return begin + span * angles.sin().square(), span * (2 * angles).sin() * (math.pi / 2)
+
+
+def _stride(process_steps: int, gaps: int) -> int:
+    return 1 if process_steps == 1 else math.ceil(process_steps * math.pi / 2 / gaps)
 
 
 def _like(tensor: Tensor) -> dict[str, Any]:

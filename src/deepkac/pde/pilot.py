@@ -11,9 +11,11 @@ from deepkac.core.noise import Noise
 from deepkac.pde.contract import require_finite
 from deepkac.pde.difficulty import Difficulty
 from deepkac.pde.equation import Equation
-from deepkac.pde.irregularity import driver_irregularity, terminal_irregularity
+from deepkac.pde.irregularity import driver_jumps, process_jumps, terminal_smoothness
 from deepkac.pde.paths import advance
 from deepkac.pde.preflight import check_functions, checked_call
+from deepkac.pde.search.findings import Findings, Search
+from deepkac.pde.search.time_scan import scan_time
 from deepkac.pde.smoothness import Smoothness
 from deepkac.pde.step_count import steps_needed
 
@@ -41,13 +43,37 @@ class Pilot(Traits):
     g_gradient: Tensor
     f: Tensor
     labels_by_ratio: bool  # a jump in g or f rules out derivatives along paths
+    spread: float  # of g and T·f over the paths' ends
+    driver_jumps: bool
+    process_jumps: bool
+    brief: bool
     difficulty: Difficulty
+    findings: Findings
+
+    @property
+    def stiffness(self) -> float:
+        """The greatest −T·∂f/∂y."""
+        return self.findings.stiffness
+
+    @property
+    def fastest_tilt(self) -> float:
+        return 0.0
+
+    @property
+    def irregular(self) -> bool:
+        """Whether the time step's bias may be of order √h."""
+        return self.process_jumps or (self.findings.sharp_driver and (self.stiffness > 16 or self.findings.thin))
+
+    @property
+    def abrupt(self) -> bool:
+        """Whether the equation changes too quickly along a path for a few random times to follow."""
+        return self.brief or self.irregular or self.stiffness > 64
 
     @property
     def u_scale(self) -> float:
         """How much u varies over the paths, roughly."""
         driven = self.t[-1, 0] * self.f.abs().flatten().quantile(0.75)
-        varying = float(torch.hypot(self.g.double().std(), driven.double())) or self.rare_payoff / 100
+        varying = float(torch.hypot(self.g.double().std(), driven.double())) 
         # The network's output moves slowly, so a u that f multiplies must not leave its scale far behind.
         varying *= math.exp(min(max(self.difficulty.growth / 2, 0), 3.5))
         return varying or float(self.g.abs().max() or self.t[-1, 0] * self.f.abs().max() or 1.0)
@@ -70,40 +96,61 @@ def run_pilot(equation: Equation, seed: int) -> Pilot:
     process_steps = steps_needed(equation, noise)
     start = equation.starts(_path_count(equation), noise)
     equation.process.started_at(start.amin(0))  # the whole region must lie in its domain
-    return _pilot_from(equation, 0.0, start, process_steps, noise)
+    return _pilot(equation, 0.0, start, process_steps, noise, equation.noise(seed, "search"))
 
 
 @torch.no_grad()
-def traits_from(equation: Equation, process_steps: int, t: float, x: Tensor, seed: int) -> Traits:
-    """The traits for paths from another point (d,), which may meet parts of g and f that training did not."""
+def pilot_from(equation: Equation, process_steps: int, t: float, x: Tensor, seed: int) -> Pilot:
+    """For paths from another point (d,), which may meet parts of g and f that training did not."""
     start = x.expand(_path_count(equation), -1)
-    return _pilot_from(equation, t, start, process_steps, equation.noise(seed, "pilot")).traits
+    return _pilot(equation, t, start, process_steps, equation.noise(seed, "pilot"), equation.noise(seed, "search"))
 
 
-def _pilot_from(equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise) -> Pilot:
+def _pilot(
+    equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise, searching: Noise
+) -> Pilot:
+    """It also sets the equation's timeline."""
+    was_brief = equation.timeline.brief
     t, x = _paths(equation, begin, start, process_steps, noise)
     flat_t, flat_x = t.flatten(), x.flatten(0, 1)
     g, g_gradient = checked_call(equation, flat_t, flat_x)
     flat = [flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient)]
     arguments, f = [part.unflatten(0, t.shape) for part in flat], equation.f(*flat).view_as(t)
+    g = g.view_as(t)
+    spread = float(torch.hypot(g[-1].double().std(), equation.horizon * f[-1].double().std()))
+    size = spread or float(g.abs().max() or equation.horizon * f.abs().max()) or 1.0
+    y = float(g[-1].median()) + math.copysign(size / 2, float(g[-1].mean()))
+    z = searching.normal(equation.noise_dim) * (0.1 * size / (equation.horizon * equation.noise_dim) ** 0.5)
 
-    terminal_smoothness, rare_payoff = terminal_irregularity(equation, x)
-    driver_jumps, rare_driver = driver_irregularity(equation, *arguments)
-    spread = float(torch.hypot(g.view_as(t)[-1].std(), equation.horizon * f[-1].std()))
+    order = g[-1].argsort()
+    varied = x[-1, order[(torch.tensor([0.5, 1, 0, 0.9, 0.1, 0.7, 0.3, 0.99]) * (len(order) - 1)).long()]]
+    equation.timeline = scan_time(equation, torch.cat([varied, x[-1]]), y, z, size, searching)
+    if equation.timeline.brief and not was_brief and not equation.process.exact:  # paths stepped over it
+        return _pilot(equation, begin, start, process_steps, noise, searching)
+    even = torch.linspace(begin, equation.horizon, max(_DATES, process_steps) + 1, dtype=torch.float64).to(x)
+    times = equation.timeline.with_brief(even[:, None])[:, 0].unique()
+    findings = Search(equation, start[0], times, y, z, size, searching).findings()
+
+    kind, f_jumps = terminal_smoothness(equation, x), driver_jumps(equation, *arguments)
     difficulty = Difficulty.of(equation, [part[-2:].flatten(0, 1) for part in arguments], spread, noise)
     return Pilot(
         process_steps=process_steps,
-        rough=terminal_smoothness != Smoothness.SMOOTH,
-        rare_payoff=rare_payoff,
-        rare_driver=rare_driver,
+        rough=kind != Smoothness.SMOOTH or findings.rough,
+        rare_payoff=0.0,
+        rare_driver=0.0,
         steered=difficulty.steering > 0.2,
         t=t,
         x=x,
-        g=g.view_as(t),
+        g=g,
         g_gradient=g_gradient.view_as(x),
         f=f,
-        labels_by_ratio=driver_jumps or terminal_smoothness == Smoothness.JUMPS,
+        spread=spread,
+        labels_by_ratio=f_jumps or kind == Smoothness.JUMPS,
+        driver_jumps=f_jumps,
+        process_jumps=process_jumps(equation, t, x, searching),
+        brief=equation.timeline.brief,
         difficulty=difficulty,
+        findings=findings,
     )
 
 

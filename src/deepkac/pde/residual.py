@@ -16,7 +16,7 @@ from torch import Tensor
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks
 from deepkac.pde.answer import SmoothAnswer
-from deepkac.pde.calculus import dot, gradients, unit
+from deepkac.pde.calculus import dot, exponential_mean, gradients, unit
 from deepkac.pde.paths import Grid
 
 
@@ -42,7 +42,9 @@ class Walk:
     nodes: list[Node]
     departures: list[Tensor]  # x at each node and ...
     arrivals: list[Tensor]  # ... at the next, joined by a graph if gradients were asked for
+    tilts: list[Tensor]  # the extra drifts that were used
     discounts: Tensor  # Γ at each node and at T: (nodes + 1, B)
+    weights: Tensor  # of the nodes
     terms: Tensor  # of the correction: Γ·R·weight at each node, then Γ·(g − û) at T
     end_gradient: Tensor  # ∇û at T
 
@@ -58,6 +60,8 @@ def walk(
     delta: Tensor,
     *,
     steered: bool,
+    fastest_tilt: float = 0.0,
+    damped: bool = False,
     strength: float = 1.0,
     with_gradients: bool = False,
 ) -> Walk:
@@ -65,10 +69,11 @@ def walk(
 
     If `steered`, the tilt changes quickly along a path, and a step uses Heun's mean of it at both ends.
     Frozen at the start, it would lead the paths to other places than those that decide u.
+    If `damped`, a node's ∂f/∂y holds for all the time that it stands for, so that no stiff term overshoots.
     """
     equation, x = answer.equation, start
     times = grid.times[:: grid.stride]
-    nodes, departures, arrivals = [], [], []
+    nodes, departures, arrivals, tilts = [], [], [], []
     for index, (t, h) in enumerate(zip(times, times.diff(dim=0), strict=False)):
         if index in grid.weighted:
             nodes.append(
@@ -76,19 +81,25 @@ def walk(
             )
         else:
             nodes.append(_glance(answer, t, x, strength))
-        tilt = limited(nodes[-1].tilt, h)
+        tilt = limited(nodes[-1].tilt, h, fastest_tilt)
         if steered:
             ahead = _glance(answer, times[index + 1], grid.cross(equation, index, x, tilt), strength)
-            tilt = torch.lerp(tilt, limited(ahead.tilt, h), 0.5)
+            tilt = torch.lerp(tilt, limited(ahead.tilt, h, fastest_tilt), 0.5)
+        tilts.append(tilt)
         with torch.set_grad_enabled(with_gradients):
             departures.append(x.detach().requires_grad_(with_gradients))
             arrivals.append(grid.cross(equation, index, departures[-1], tilt))
         x = arrivals[-1].detach()
-    gamma = discounts(torch.stack([node.growth for node in nodes]), times)
+    growth, weights = torch.stack([node.growth for node in nodes]), grid.weights
+    if damped:
+        gamma = torch.cat([0 * times[:1], growth * weights]).cumsum(0).clamp(min=-60).exp()
+        weights = weights * exponential_mean(growth * weights)
+    else:
+        gamma = discounts(growth, times)
     end_u, end_gradient = answer.evaluate(times[-1], x)
-    residuals = torch.stack([node.residual for node in nodes]) * grid.weights
+    residuals = torch.stack([node.residual for node in nodes]) * weights
     terms = gamma * torch.cat([residuals, (equation.g(x).detach() - end_u)[None]])
-    return Walk(nodes, departures, arrivals, gamma, terms, end_gradient)
+    return Walk(nodes, departures, arrivals, tilts, gamma, weights, terms, end_gradient)
 
 
 def _glance(answer: SmoothAnswer, t: Tensor, x: Tensor, strength: float) -> Node:
@@ -174,9 +185,9 @@ def discounts(growth: Tensor, times: Tensor) -> Tensor:
     return torch.cat([torch.ones_like(times[:1]), exponents.clamp(min=-60).exp()])
 
 
-def limited(tilt: Tensor, h: Tensor) -> Tensor:
+def limited(tilt: Tensor, h: Tensor, fastest: float) -> Tensor:
     """A tilt that moves no coordinate by more than three standard deviations in a step of length h."""
-    most = 3 * h.clamp(min=torch.finfo(h.dtype).tiny).rsqrt()[:, None]
+    most = 3 * h.clamp(min=torch.finfo(h.dtype).tiny).rsqrt()[:, None] + fastest
     return tilt.clamp(-most, most)
 
 

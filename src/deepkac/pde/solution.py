@@ -20,7 +20,7 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.footprint import Footprint
 from deepkac.pde.logarithm import as_solved
-from deepkac.pde.pilot import Traits, traits_from
+from deepkac.pde.pilot import Traits, pilot_from
 from deepkac.pde.problem import PDE
 
 _CHUNK_NUMBERS = 2**19
@@ -87,7 +87,7 @@ class Solution:
         if times[0] >= equation.horizon:
             return Estimate.around(float(equation.g(places)), 0.0)
         start, place = float(times), places[0].clone()
-        traits = traits_from(as_solved(function).equation, self.traits.process_steps, start, place, seed)
+        traits = pilot_from(as_solved(function).equation, self.traits.process_steps, start, place, seed)
         try:
             return error_bar(function, traits, start, place, effort=effort, seed=seed).value
         except NumericalError as error:

@@ -1,44 +1,80 @@
-"""How many paths an error bar gets: its effort's, and more for a tolerance."""
+"""Which samplers an error bar tries, and how many paths each gets."""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 from torch import Tensor
 
-from deepkac.core.errors import choose
-from deepkac.pde.answer import FunctionAnswer, PathAnswer
-from deepkac.pde.effort import EFFORTS, batch_factor
+from deepkac.core.errors import NumericalError, choose
+from deepkac.core.estimate import reconciled
+from deepkac.pde.answer import FunctionAnswer, PathAnswer, SmoothAnswer
+from deepkac.pde.effort import EFFORTS, ErrorBarBudget, batch_factor
+from deepkac.pde.error_bar.by_increments import ByIncrements
+from deepkac.pde.error_bar.by_residuals import ByResiduals
+from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.error_bar.interval import ErrorBar, Survey
-from deepkac.pde.error_bar.log_survey import LogSurvey
-from deepkac.pde.logarithm import Exponential
-from deepkac.pde.pilot import Traits
+from deepkac.pde.error_bar.log_survey import exponentiated
+from deepkac.pde.error_bar.samplers import Sampler
+from deepkac.pde.logarithm import Exponential, as_solved
+from deepkac.pde.pilot import Pilot, pilot_from
 
 _MOST_FOR_A_TOLERANCE = 6  # times the effort's most; beyond that, a better network is cheaper than more paths
+_WIDE = 3e-3  # a relative half-width at which the other sampler is worth a try
 
 
 def error_bar(
     answer: FunctionAnswer | PathAnswer,
-    traits: Traits,
+    pilot: Pilot,
     t: float,
     x: Tensor,
     *,
     effort: str,
     seed: int,
     tolerance: float | None = None,
+    in_units: Callable[[ErrorBar], ErrorBar] = lambda bar: bar,
 ) -> ErrorBar:
-    """u(t, x), corrected on fresh paths, with an interval."""
+    """u(t, x), corrected on fresh paths, with an interval. `pilot` is that of the equation as it was solved."""
+    if isinstance(answer, Exponential):
+        plain = pilot_from(answer.equation, pilot.process_steps, t, x, seed)
+        without_f, sign = Driverless(answer.equation, plain, t, x, seed).estimate, answer.sign
+        answer, in_units = as_solved(answer), lambda bar: replace(exponentiated(bar, sign), driverless=without_f)
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
-    points, most = budget.points * factor, budget.most_points * factor
-    start = traits, t, x, int(points), seed
-    survey = LogSurvey(answer, *start) if isinstance(answer, Exponential) else Survey(answer, *start)
-    bar = survey.error_bar()
+    budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
+    driverless, bars = Driverless(answer.equation, pilot, t, x, seed), list[ErrorBar]()
+    for kind in (kinds := _samplers(answer, pilot)):
+        try:
+            survey = Survey(kind(answer, pilot, t, x), driverless, budget.points, seed)
+            bars.append(bar := _spend(survey, budget, tolerance, in_units))
+        except NumericalError:
+            if kind is kinds[-1] and not bars:
+                raise
+            continue
+        if bar.value.half_width <= _WIDE * abs(bar.value.mean):
+            break
+    best = min(bars, key=lambda bar: bar.value.half_width)
+    return replace(best, value=reconciled([bar.value for bar in bars]))
+
+
+def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot) -> list[type[Sampler]]:
+    is_smooth = isinstance(answer, SmoothAnswer) and (answer.rough or not pilot.rough)
+    return [ByResiduals, ByIncrements] if is_smooth and not pilot.abrupt else [ByIncrements]
+
+
+def _spend(
+    survey: Survey, budget: ErrorBarBudget, tolerance: float | None, in_units: Callable[[ErrorBar], ErrorBar]
+) -> ErrorBar:
+    bar, points = in_units(survey.error_bar()), float(budget.points)
     if tolerance is None:
-        if points < most and (excess := bar.sampling / (budget.aim * abs(bar.value.mean) or 1e-300)) > 1:
-            survey.extend(int(min(points * min(excess, 10) ** 2, most)))
-            bar = survey.error_bar()
+        excess = bar.sampling / (budget.aim * abs(bar.value.mean) or 1e-300)
+        if points < budget.most_points and excess > 1:
+            survey.extend(int(min(points * min(excess, 10) ** 2, budget.most_points)))
+            bar = in_units(survey.error_bar())
         return bar
     while bar.value.half_width > tolerance > bar.linearisation:
         excess = (bar.sampling + bar.time_step) / (tolerance - bar.linearisation)
         points *= 1.2 * min(max(1.0, excess), 1e3) ** 2
-        if points > _MOST_FOR_A_TOLERANCE * most:
+        if points > _MOST_FOR_A_TOLERANCE * budget.most_points:
             break
         survey.extend(int(points))
-        bar = survey.error_bar()
+        bar = in_units(survey.error_bar())
     return bar

@@ -21,7 +21,6 @@ class ControlledMean:
         self, values: Tensor, twins: Tensor | None, nodes: int, plain: Driverless, origin: float
     ) -> None:
         self.plain, self.ratio, self.slope = plain, _PLAIN_PATHS_A_NODE * nodes, 0.0
-        self.origin, self.uncontrolled, self.needs_all_plain_paths = origin, 1.0, False
         if twins is not None:
             own, twin, gap = (
                 Moments(centre) for centre in (origin, plain.draws.mean, origin - plain.draws.mean)
@@ -33,19 +32,6 @@ class ControlledMean:
             self.slope = slope if slope * covariance > own.variance / 2 else 0.0
         self.adjusted = Moments(origin - self.slope * plain.draws.mean)
 
-    def for_rare_payoff(self, discounts: Tensor, tilt_energy: float) -> None:
-        """No first batch shows the slope of a rare payoff, but it is the mean of Γ (B,) near T."""
-        gamma = Moments()
-        gamma.add(discounts)
-        self.slope, self.adjusted = gamma.mean, Moments(self.origin - gamma.mean * self.plain.draws.mean)
-        self.uncontrolled = math.sqrt(gamma.variance + gamma.mean**2 * tilt_energy)
-        self.needs_all_plain_paths = True
-
-    @property
-    def unmet_share(self) -> float:
-        """Of a payoff that no path met, the share that may be missing: its probability is below 3 / paths."""
-        return 3 * (self.uncontrolled / self.adjusted.count + abs(self.slope) / self.plain.draws.count)
-
     def add(self, values: Tensor, twins: Tensor | None) -> None:
         self.adjusted.add(values - self.slope * twins if self.slope and twins is not None else values)
 
@@ -53,7 +39,7 @@ class ControlledMean:
         """Draw plain paths until their share of the error is small, or they have cost what the others did."""
         enough = 4 * self.slope**2 * self.plain.draws.variance / (self.adjusted.stderr**2 or 1.0)
         most = self.ratio * self.adjusted.count
-        self.plain.extend(most if self.needs_all_plain_paths else int(min(enough, most)))
+        self.plain.extend(int(min(enough, most)))
 
     @property
     def mean(self) -> float:

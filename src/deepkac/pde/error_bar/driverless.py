@@ -1,4 +1,4 @@
-"""E g(X_T), the value with f = 0, by plain Monte Carlo."""
+"""E g(X_T), the value with f = 0, by Monte Carlo with no network."""
 
 import itertools
 
@@ -6,10 +6,15 @@ import torch
 from torch import Tensor
 
 from deepkac.core.estimate import Estimate
+from deepkac.core.noise import Noise
 from deepkac.core.ranks import rank, world_size
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.moments import Moments
-from deepkac.pde.paths import Grid
+from deepkac.pde.error_bar.step_bias import step_bias
+from deepkac.pde.error_bar.weighting import Sample, learn_weighting, weighted
+from deepkac.pde.paths import Grid, increments, subdivided
+from deepkac.pde.pilot import Pilot
+from deepkac.pde.proposal import Proposal, proposed
 
 _FIRST_NUMBERS = 2**22
 
@@ -17,28 +22,47 @@ _FIRST_NUMBERS = 2**22
 class Driverless:
     """Draws of g(X_T) from X_t = x. For an inexact process, two step lengths are extrapolated to zero."""
 
-    def __init__(self, equation: Equation, process_steps: int, t: float, x: Tensor, seed: int) -> None:
-        self.equation, self.t, self.x = equation, t, x
-        self.steps = 1 if equation.process.exact else 2 * process_steps
+    @torch.no_grad()
+    def __init__(self, equation: Equation, pilot: Pilot, t: float, x: Tensor, seed: int) -> None:
+        self.equation, self.x, self.irregular = equation, x, pilot.process_jumps
+        even = torch.linspace(t, equation.horizon, pilot.process_steps + 1, dtype=torch.float64).to(x)
+        self.times = even
+        if not equation.process.exact:
+            self.times = subdivided(equation.timeline.merged(even[:, None])[:, 0].unique(), 2)
+        self.numbers = (len(self.times) - 1) * equation.dim
         self.noises = (equation.noise(seed, "f = 0", rank(), batch) for batch in itertools.count())
-        self.draws = Moments(float(equation.g(x[None]).detach().nan_to_num(0.0, 0.0, 0.0)))
-        self.extend(max(256, min(2**16, _FIRST_NUMBERS // (self.steps * equation.dim))))
+        paths, trial = max(256, min(2**16, _FIRST_NUMBERS // self.numbers)), equation.noise(seed, "f = 0")
+        self.weighting = learn_weighting(
+            lambda proposal: self._draw(max(256, paths // 16), trial, proposal)[0], pilot.findings.proposal, gain=8
+        )
+        self.draws, self.step_effects = Moments(self.weighting.centre), Moments()
+        self.extend(paths)
 
     @torch.no_grad()
     def extend(self, paths: int) -> None:
         """Draw until there are `paths` in all."""
-        equation = self.equation
-        most = max(16, (2**20 if equation.device.type == "cpu" else 2**26) // (self.steps * equation.dim))
+        most = max(16, (2**20 if self.equation.device.type == "cpu" else 2**26) // self.numbers)
         while (missing := paths - self.draws.count) > 0:
-            start = self.x.expand(min(most, -(-missing // world_size())), -1)
-            grid = Grid.even(
-                equation, start.new_full(start.shape[:1], self.t), 1, self.steps, next(self.noises)
-            )
-            g = equation.g(grid.cross(equation, 0, start))
-            self.draws.add(
-                g if self.steps == 1 else 2 * g - equation.g(grid.coarsened().cross(equation, 0, start))
-            )
+            count = min(most, -(-missing // world_size()))
+            sample, grid = self._draw(count, next(self.noises), self.weighting.proposal)
+            self.draws.add(self.weighting.estimates(sample))
+            if len(grid.dw) > 1:
+                self.step_effects.add(weighted(sample.values - self._g(grid.coarsened()), sample.draws))
 
     @property
     def estimate(self) -> Estimate:
-        return Estimate.around(self.draws.mean, self.draws.stderr)
+        draws = self.draws
+        if not self.step_effects.count:
+            return Estimate.around(draws.mean, draws.stderr, quantile=draws.quantile)
+        bias = step_bias(self.step_effects, None, irregular=self.irregular, resolved=True)
+        return Estimate.around(
+            draws.mean + bias.correction, draws.stderr + bias.stderr, quantile=draws.quantile, bias=bias.allowance
+        )
+
+    def _draw(self, paths: int, noise: Noise, proposal: Proposal | None) -> tuple[Sample, Grid]:
+        dw, times = increments(self.equation, self.times, paths, noise), self.times[:, None].expand(-1, paths)
+        grid, draws = proposed(Grid(times, dw, times[:1], range(1)), proposal, noise)
+        return Sample(self._g(grid), None, draws), grid
+
+    def _g(self, grid: Grid) -> Tensor:
+        return self.equation.g(grid.cross(self.equation, 0, self.x.expand(grid.dw.shape[1], -1))).double()

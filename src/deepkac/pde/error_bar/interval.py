@@ -2,24 +2,25 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from deepkac.core.errors import NumericalError
 from deepkac.core.estimate import Estimate
-from deepkac.core.ranks import rank, world_size
-from deepkac.pde.answer import FunctionAnswer, PathAnswer
+from deepkac.core.noise import Noise
+from deepkac.core.ranks import mean_over_ranks, rank, world_size
 from deepkac.pde.error_bar.control import ControlledMean
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.error_bar.moments import Moments
 from deepkac.pde.error_bar.remainder import Remainder
-from deepkac.pde.error_bar.samplers import Sampler
-from deepkac.pde.pilot import Traits
+from deepkac.pde.error_bar.samplers import Checks, Draw, Sampler
+from deepkac.pde.error_bar.step_bias import StepBias, step_bias
+from deepkac.pde.error_bar.weighting import RARE_WEIGHT, Sample, learn_weighting, weighted
+from deepkac.pde.proposal import Draws, Proposal
 
 ROUNDING = 4 * torch.finfo(torch.float32).eps  # of the value; networks work in float32
-_MOST_DOUBLINGS = 4
 _FEWEST_PATHS = 512
 
 
@@ -40,30 +41,34 @@ class Survey:
     """The paths drawn so far for u(t, x). `extend` draws more, and `error_bar` sums them up."""
 
     @torch.no_grad()
-    def __init__(
-        self, answer: FunctionAnswer | PathAnswer, traits: Traits, t: float, x: Tensor, points: int, seed: int
-    ) -> None:
-        """Doubles the nodes of a path while the time step's effect would outweigh the sampling error."""
-        self.equation, self.traits = answer.equation, traits
-        self.sampler = Sampler.of(answer, traits, t, x)
-        self.driverless = Driverless(self.equation, traits.process_steps, t, x, seed)
-        self.own_value = self.sampler.own_value()
+    def __init__(self, sampler: Sampler, driverless: Driverless, points: int, seed: int) -> None:
+        """Halves the steps of a path while their effect would outweigh the sampling error."""
+        self.sampler, self.driverless = sampler, driverless
+        self.equation, self.pilot, self.own_value = sampler.equation, sampler.pilot, sampler.own_value()
         self.noises = (self.equation.noise(seed, "error bar", rank(), batch) for batch in itertools.count())
-        for doubling in range(_MOST_DOUBLINGS + 1):
-            self.nodes = self.sampler.first_nodes << doubling
-            self.values, self.step_effects = Moments(self.own_value), Moments()
+        self.level, self.earlier_effects = sampler.first_level, None
+        trial = self.equation.noise(seed, "trial")  # the same on every rank, so that they all decide alike
+        self.weighting = learn_weighting(
+            lambda proposal: self._trial(proposal, points, trial),
+            self.pilot.findings.proposal,
+            curvature=self.pilot.findings.curvature,
+            gain=math.inf if sampler.has_twins else 2.0,
+        )
+        while True:
+            self.values, self.step_effects, self.squares = Moments(self.own_value), Moments(), Moments()
             self.probe_squares, self.quadrature_squares = Moments(), Moments()
-            self._draw(max(256, points // self.nodes // 16), checked=True)
+            self._draw_until(max(256, self._paths_for(points) // 16), checked=True)
             if not self._step_is_too_long(points):
-                self._draw_until(points // 3)
-                if not self._step_is_too_long(points):
-                    break
+                self._draw_until(self._paths_for(points // 3))
+            if not self._step_is_too_long(points) or self.level == sampler.last_level:
+                break
+            self.level, self.earlier_effects = self.level + 1, self.step_effects if self._is_finite() else None
         self.extend(points)
 
     @torch.no_grad()
     def extend(self, points: int) -> None:
-        """Draw paths until they hold `points` nodes in all, or only rounding is left to gain."""
-        self._draw_until(points)
+        """Draw paths until they have cost as much as `points` residuals, or only rounding is left to gain."""
+        self._draw_until(self._paths_for(points))
         if not self._is_finite():
             raise NumericalError(
                 "Some paths gave no finite value, even with short steps. Either the solution blows up before "
@@ -74,33 +79,28 @@ class Survey:
 
     @torch.no_grad()
     def error_bar(self) -> ErrorBar:
-        values, effects = self.mean.adjusted, self.step_effects
+        values, step = self.mean.adjusted, self._step_bias()
         remainder, linearisation = self._linearisation()
-        # At first order in the step, what one halving changed is what is still missing; other orders are
-        # allowed for by as much again. A change that noise could explain is left out.
-        trusted = effects.mean**2 / (effects.mean**2 + 4 * effects.stderr**2 or 1.0)
-        stderr = math.hypot(self.mean.stderr, effects.stderr)
-        time_step = trusted * abs(effects.mean)
-        mean = self.mean.mean + trusted * effects.mean + remainder
-        unmet = self.traits.rare_payoff * self.mean.unmet_share + 3 * self.traits.rare_driver / values.count
-        bias = linearisation + time_step + unmet + ROUNDING * abs(mean)
-        value = Estimate.around(mean, stderr, quantile=values.quantile, bias=bias)
+        stderr = math.hypot(self.mean.stderr, step.stderr)
+        mean = self.mean.mean + step.correction + remainder
+        rounding = ROUNDING * abs(mean) + self.equation.timeline.rounding * (abs(mean) + self.pilot.spread)
+        bias = linearisation + step.allowance + rounding
         return ErrorBar(
-            value,
+            Estimate.around(mean, stderr, quantile=values.quantile, bias=bias),
             self.driverless.estimate,
-            values.quantile * stderr + unmet,
+            values.quantile * stderr,
             linearisation,
-            time_step,
+            step.allowance,
             values.count,
-            self.nodes,
+            self.sampler.nodes(self.level),
         )
 
     def _linearisation(self) -> tuple[float, float]:
         """The likely remainder of Newton's step, and how far from it the true one may be."""
-        values, probes = self.values, self.probe_squares
+        values, probes, squares = self.values, self.probe_squares, self.squares
         # The probes' noise, and the quadrature's, add to the variance without being errors in z.
-        signal = max(values.variance - probes.mean, 0.0)
-        most = signal + 2 * math.hypot(values.variance * math.sqrt(2 / values.freedom), probes.stderr)
+        signal = max(squares.mean - probes.mean, 0.0) + self.weighting.far_variance
+        most = signal + 2 * math.hypot(squares.stderr, probes.stderr)
         likely = max(signal - max(self.quadrature_squares.mean, 0.0), 0.0)
         y_error = math.hypot(values.mean - self.own_value, math.sqrt(most), self.remainder.typical_error)
         centre, (low, high) = self.remainder.likely(likely), self.remainder.range(most)
@@ -109,59 +109,90 @@ class Survey:
         if not contraction < 0.75:
             raise NumericalError(
                 f"The solver cannot vouch for its answer, {self.own_value:.6g}: its error, about "
-                f"{y_error:.2g}, is too large for so non-linear an f. Try a higher effort. If that fails "
-                "too, the solution may blow up before the horizon: see how it grows over shorter ones."
+                f"{y_error:.2g}, is too large for so non-linear an f. Try a higher effort."
             )
         second_order = max(high - centre, centre - low) + abs(centre) / 4
         return centre, second_order + 2 * contraction * max(-low, high)
+
+    def _step_bias(self) -> StepBias:
+        resolved = self.pilot.stiffness < self.sampler.nodes(self.level)
+        return step_bias(self.step_effects, self.earlier_effects, irregular=self.pilot.irregular, resolved=resolved)
 
     def _step_is_too_long(self, points: int) -> bool:
         if not self._is_finite():
             return True
         final_stderr = math.sqrt(self.mean.adjusted.variance / self._paths_for(points))
         effect = abs(self.step_effects.mean) - 2 * self.step_effects.stderr
-        return effect > final_stderr + ROUNDING * abs(self.own_value)
+        # Sums that agree prove little while a step is longer than f takes to act.
+        is_blind = self.pilot.stiffness > 2 * self.sampler.nodes(self.level) and self.earlier_effects is None
+        return is_blind or effect > final_stderr + ROUNDING * abs(self.own_value)
 
-    def _draw_until(self, points: int) -> None:
-        values, effects = self.mean.adjusted, self.step_effects
-        while self._is_finite() and (missing := self._paths_for(points) - values.count) > 0:
-            if values.count >= _FEWEST_PATHS and values.stderr < ROUNDING * abs(self.own_value) / 2:
-                break
-            # As in multilevel Monte Carlo, the correction gets paths in proportion to its spread.
-            share = min(1.0, math.sqrt(effects.variance / (values.variance or 1.0)))
-            self._draw(
-                max(missing, 64),
-                checked=effects.count < share * (values.count + min(missing, self._batch()) / 2),
-            )
+    def _trial(self, proposal: Proposal, points: int, noise: Noise) -> Sample:
+        paths = max(_FEWEST_PATHS, 8 * len(proposal.shares), min(4096, self._paths_for(points) // 16))
+        batches = -(-paths // self._batch())
+        samples = [
+            self.sampler.draw(-(-paths // batches), self.level, noise, proposal, checked=False).sample
+            for _ in range(batches)
+        ]
+        values, martingales, draws = zip(*samples, strict=True)
+        return Sample(torch.cat(values), None if martingales[0] is None else torch.cat(martingales), Draws.joined(draws))
 
-    def _draw(self, wanted: int, *, checked: bool) -> None:
-        noise = next(self.noises)
-        paths = min(self._batch(), -(-wanted // world_size()))
-        values, twins, checks = self.sampler.draw(paths, self.nodes, noise, checked=checked)
+    def _draw_until(self, paths: int, *, checked: bool = False) -> None:
+        while not self.values.count or (self._is_finite() and self.values.count < paths):
+            missing, share = paths - self.values.count, 1.0
+            if not checked:
+                values = self.mean.adjusted
+                if values.count >= _FEWEST_PATHS and values.stderr < ROUNDING * abs(self.own_value) / 2:
+                    break
+                # As in multilevel Monte Carlo, the correction gets paths in proportion to its spread.
+                spread = self._step_bias().stderr ** 2 * self.step_effects.count
+                share = min(1.0, math.sqrt(spread / (values.variance or 1.0)))
+            is_due = self.step_effects.count < share * (self.values.count + min(missing, self._batch()) / 2)
+            count, noise = min(self._batch(), -(-max(missing, 64) // world_size())), next(self.noises)
+            self._add(self.sampler.draw(count, self.level, noise, self.weighting.proposal, checked=is_due), noise)
+
+    def _add(self, draw: Draw, noise: Noise) -> None:
+        sample, twins, checks = draw
+        values = self.weighting.estimates(sample)
         if checks is not None:
             if not self.values.count:
-                self.remainder = Remainder(self.equation, checks.trail, noise)
-                # Undoing a strong tilt takes weights so uneven that no sample shows their variance.
-                twins = twins if self.remainder.tilt_energy < 1 else None
-                self.mean = ControlledMean(values, twins, self.nodes, self.driverless, self.own_value)
-                if self.traits.rare_payoff and twins is not None:
-                    self.mean.for_rare_payoff(checks.trail.discounts[-1], self.remainder.tilt_energy)
-            self.step_effects.add(checks.step_effects)
-            self.probe_squares.add(checks.probe_squares)
-            self.quadrature_squares.add(checks.quadrature_squares)
+                self._begin(draw, checks, noise)
+            effects = self.weighting.adjusted(checks.step_effects, checks.martingale_effects)
+            self.step_effects.add(weighted(effects, sample.draws))
+            self.probe_squares.add(_of_common_paths(checks.probe_squares, sample.draws))
+            self.quadrature_squares.add(_of_common_paths(checks.quadrature_squares, sample.draws))
         self.values.add(values)
         self.mean.add(values, twins)
+        self.squares.add(_of_common_paths((sample.values - self.typical).square(), sample.draws))
+
+    def _begin(self, draw: Draw, checks: Checks, noise: Noise) -> None:
+        """What the first batch settles."""
+        (sample, twins, _), trail = draw, checks.trail
+        weights = _of_common_paths(torch.ones_like(sample.values), sample.draws)
+        self.typical = float(mean_over_ranks(_of_common_paths(sample.values, sample.draws).sum() / weights.sum()))
+        if sample.draws is not None:
+            weights = weighted(torch.ones_like(sample.values), sample.draws).to(trail.t)
+            trail = replace(trail, weights=trail.weights * weights, terms=(trail.terms * weights).nan_to_num(0, 0, 0))
+        self.remainder = Remainder(self.equation, trail, noise)
+        # Undoing a strong tilt takes weights so uneven that no sample shows their variance.
+        twins = twins if self.remainder.tilt_energy < 1 else None
+        nodes, values = self.sampler.nodes(self.level), self.weighting.estimates(sample)
+        self.mean = ControlledMean(values, twins, nodes, self.driverless, self.own_value)
 
     def _paths_for(self, points: int) -> int:
-        return max(self.sampler.nodes_a_point * points // self.nodes, _FEWEST_PATHS)
+        return max(self.sampler.paths_for(points, self.level), _FEWEST_PATHS)
 
     def _batch(self) -> int:
-        """Paths at a time: enough to hide Python's overhead, and few enough to bound memory."""
-        steps = self.nodes * max(1, self.traits.process_steps // 16)
-        paths = min(4096, 2**21 // (steps * max(self.equation.dim, self.equation.noise_dim)))
-        return max(16, paths if self.equation.device.type == "cpu" else 32 * paths)
+        return max(16, self.sampler.batch(self.level) * (1 if self.equation.device.type == "cpu" else 32))
 
     def _is_finite(self) -> bool:
         return all(
             m.is_finite for m in (self.values, self.mean.adjusted, self.step_effects, self.probe_squares)
         )
+
+
+def _of_common_paths(values: Tensor, draws: Draws | None) -> Tensor:
+    """Weighted, and without the rare paths, whose errors the weighting has measured."""
+    if draws is None:
+        return values
+    return weighted(values, draws).where(draws.log_weights >= math.log(RARE_WEIGHT), 0.0)

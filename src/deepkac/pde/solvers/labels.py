@@ -36,10 +36,11 @@ def labels_along_paths(
     begin = horizon * (1.2 * noise.uniform(paths) - 0.3).clamp(min=0)
     start = advance(equation, equation.starts(paths, noise), 0 * begin, begin, pilot.process_steps, noise)
     grid = Grid.strata(equation, begin, count, pilot.process_steps, noise)
+    count = len(grid.weighted)
     signs = noise.normal(count, paths, equation.noise_dim + 1).sign_()
     delta, pathwise = probe_time(answer, _PROBE_SHARE), not pilot.labels_by_ratio
     trip = walk(
-        answer, start, grid, signs, delta, steered=pilot.steered, strength=strength, with_gradients=pathwise
+        answer, start, grid, signs, delta, steered=pilot.steered, fastest_tilt=pilot.fastest_tilt, damped=pilot.abrupt, strength=strength, with_gradients=pathwise
     )
 
     t, x, u, gradient = (
@@ -83,7 +84,7 @@ def _pathwise(trip: Walk, grid: Grid, at_end: Tensor) -> Tensor:
             corrections.append(carried)
         else:
             # Without the tilt's own feedback, a strong f makes each correction overshoot.
-            weight = grid.weights[index, :, None]
+            weight = trip.weights[index, :, None]
             damping = (node.feedback[:, None] * weight / 2).clamp(-1.5, 0.15).exp()
             carried = (carried * damping).addcmul_(node.residual_gradient, weight).mul_(damping)
     return torch.cat(corrections[::-1])

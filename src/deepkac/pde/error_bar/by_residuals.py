@@ -1,0 +1,75 @@
+"""The sharper of the two samplers: it integrates the PDE's residual at random times."""
+
+import torch
+from torch import Tensor
+
+from deepkac.core.noise import Noise
+from deepkac.pde.answer import SmoothAnswer
+from deepkac.pde.calculus import dot
+from deepkac.pde.error_bar.samplers import Checks, Draw, Sampler, Trail
+from deepkac.pde.error_bar.weighting import Sample
+from deepkac.pde.paths import Grid
+from deepkac.pde.proposal import Proposal, proposed
+from deepkac.pde.residual import Walk, examine, probe_time, walk
+
+_PROBE_SHARE = 2e-6
+
+
+class ByResiduals(Sampler):
+    """It needs a smooth û, and an equation that does not change abruptly from one node to the next."""
+
+    answer: SmoothAnswer
+
+    @property
+    def has_twins(self) -> bool:  # type: ignore[override]
+        return self.equation.process.exact and not self.pilot.steered
+
+    def nodes(self, level: int) -> int:
+        return 16 << level
+
+    def paths_for(self, points: int, level: int) -> int:
+        return points // self.nodes(level)
+
+    def batch(self, level: int) -> int:
+        steps = self.nodes(level) * max(1, self.pilot.process_steps // 16)
+        return min(4096, 2**21 // (steps * max(self.equation.dim, self.equation.noise_dim)))
+
+    def draw(self, paths: int, level: int, noise: Noise, proposal: Proposal | None, *, checked: bool) -> Draw:
+        nodes, steps = self.nodes(level), self.pilot.process_steps
+        begin = self.x.new_full((paths,), self.t)
+        grid = Grid.lattice(self.equation, begin, nodes, 1 if steps == 1 else steps << level, noise)
+        grid, draws = proposed(grid, proposal, noise)
+        signs = noise.normal(nodes - 1, paths, self.equation.noise_dim + 1).sign_()
+        delta = probe_time(self.answer, _PROBE_SHARE)
+        start, steered = self.x.expand(paths, -1), self.pilot.steered
+        fine = walk(self.answer, start, grid, signs, delta, steered=steered, fastest_tilt=self.pilot.fastest_tilt)
+        sample = Sample(fine.nodes[0].y.double() + fine.terms.sum(0, dtype=torch.float64), None, draws)
+        twins = _twins(fine, grid) if self.has_twins and draws is None else None
+        if not checked:
+            return Draw(sample, twins, None)
+        coarse = walk(self.answer, start, grid.coarsened(), signs[1::2], 2 * delta, steered=steered, fastest_tilt=self.pilot.fastest_tilt)
+        t, x, y, z = map(fine.stacked, ("t", "x", "y", "z"))
+        trail = Trail(t, x, y, z, fine.discounts[:-1], grid.weights, fine.terms)
+        other_signs = noise.normal(*signs.shape).sign_()
+        again = [
+            examine(self.answer, n.t, n.x, s, delta).residual
+            for n, s in zip(fine.nodes[1:], other_signs, strict=True)
+        ]
+        gaps = torch.stack(again) * (trail.discounts * grid.weights)[1:] - fine.terms[1:-1]
+        probe_squares = gaps.double().square().sum(0) / 2
+        # The fine paths summed at the coarse nodes tell the step's effect from the quadrature's noise.
+        thinned = (2 * fine.terms[:-1:2].sum(0) + fine.terms[-1]).double()
+        # Quadrature on half the nodes has at least four times the variance.
+        quadrature_squares = ((fine.terms.sum(0) - thinned).square() - probe_squares) / 3
+        checks = Checks(trail, thinned - coarse.terms.sum(0), None, probe_squares, quadrature_squares)
+        return Draw(sample, twins, checks)
+
+
+def _twins(trip: Walk, grid: Grid) -> Tensor:
+    """The same sum with f = 0, reweighted to undo the tilt. The process is exact, so a node is a step."""
+    h, tilts = grid.times.diff(dim=0), torch.stack(trip.tilts)
+    untilt = (-dot(tilts, torch.addcmul(grid.dw, tilts, h[..., None], value=0.5))).cumsum(0).exp()
+    linear_parts = (trip.stacked("residual") - trip.stacked("f")) * grid.weights
+    # The first node has no weight.
+    terms = torch.cat([linear_parts[1:], trip.terms[-1:] / trip.discounts[-1:]])
+    return trip.nodes[0].y.double() + (untilt * terms).sum(0, dtype=torch.float64)
