@@ -49,4 +49,3 @@ def _first_settled(seed, version):
     for attempt in itertools.count():
         with contextlib.suppress(grid.UnsettledError):
             return attempt, *grid.solve(mix(seed, attempt)[0].line())
-    return None

@@ -20,6 +20,7 @@ AIM, SETTLED = 2e-5, 1e-3  # relative errors: where refining stops, and the most
 SMALLEST_VALUE = 1e-13
 WORK = 2.5e7  # nodes times evaluations, about a second; a count, so that every machine decides alike
 TOLERANCE = 1e-7
+STEEPEST = 20  # a larger exponent would only shorten a transient that lasts under e⁻²⁰ of a cell's time
 BURST = 0.02  # a span between dates that is shorter than this
 
 
@@ -134,18 +135,21 @@ class _Cells:
         self.points[:, [0, -1]] = nodes[[0, -1]]
         self.shares = self.halves / self.halves.sum(0)
 
+    def weighted(self, line, t):
+        """The volatility at the points, and their shares of the speed measure, which suit its jumps."""
+        volatility = np.broadcast_to(line.volatility(t, self.points), self.points.shape)
+        weights = self.shares / np.maximum(volatility**2, 1e-100)
+        return volatility, weights / weights.sum(0)
+
     def terminal(self, line):
-        values = line.terminal(self.points)
+        values, (_, weights) = line.terminal(self.points), self.weighted(line, 1.0)
         if line.curvature:
-            return logsumexp(line.curvature * values, axis=0, b=self.shares) / line.curvature
-        return (self.shares * values).sum(0)
+            return logsumexp(line.curvature * values, axis=0, b=weights) / line.curvature
+        return (weights * values).sum(0)
 
     def coefficients(self, line, t, upwind):
         """The rates of jumping down and up, the volatility, the source and the rate of killing, by node."""
-        volatility = np.broadcast_to(line.volatility(t, self.points), self.points.shape)
-        # Means under the speed measure, which stay of second order where the volatility jumps.
-        weights = self.shares / np.maximum(volatility**2, 1e-100)
-        weights /= weights.sum(0)
+        volatility, weights = self.weighted(line, t)
         variance, volatility, drift, source, rate = (
             (weights * values).sum(0)
             for values in (
@@ -178,8 +182,9 @@ def _march(line, nodes, tolerance, size, steps):
         rise = u[1:] - u[:-1]
         change = source - rate * u
         if curvature:  # Cole and Hopf: the differences are those of exp(curvature·u)
-            change[:-1] += up * np.expm1(curvature * rise) / curvature
-            change[1:] += down * np.expm1(-curvature * rise) / curvature
+            exponent = (curvature * rise).clip(-STEEPEST, STEEPEST)
+            change[:-1] += up * np.expm1(exponent) / curvature
+            change[1:] += down * np.expm1(-exponent) / curvature
         else:
             change[:-1] += up * rise
             change[1:] -= down * rise

@@ -19,7 +19,7 @@ class Units:
     dtype: torch.dtype = torch.float32
 
     def rounded(self, x0):
-        """The start that the equation's dtype can hold, so that the hidden variable starts where it should."""
+        """A start that the equation's dtype can hold, so that the hidden variable's start is exact."""
         return x0.to(self.dtype).double()
 
 
@@ -86,7 +86,7 @@ def geometric(chance, motion, dim, units):
     matrix, factor = correlation(chance, dim)
     weights, spreads = direction(chance, dim).abs(), chance.numbers(0.6, 1.4, dim)
     weights /= weights.sum()
-    # Assets are at most twice as wild as their mean should be, which is then a power of the geometric one.
+    # Many assets diversify. Rather than make each one wild, the price is then a power of their mean.
     spreads *= motion.log_spread * min(
         1 / ((weights * spreads) @ factor).norm(), 1 + 1 / (1 + motion.log_spread)
     )
