@@ -6,7 +6,6 @@ three awkward ingredients, from the tables of motions, payoffs, drivers and unit
 
 import contextlib
 import hashlib
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +15,8 @@ import deepkac as dk
 
 from . import grid
 from .mixing import mix
+
+ATTEMPTS = 100
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ def draw(seed, cache=None):
 
 
 def _first_settled(seed, version):
-    for attempt in itertools.count():
+    """The first attempt whose grid settles. The `version` of the sources only keys the cache."""
+    for attempt in range(ATTEMPTS):
         with contextlib.suppress(grid.UnsettledError):
             return attempt, *grid.solve(mix(seed, attempt)[0].line())
+    raise grid.UnsettledError(f"None of {ATTEMPTS} equations settled for seed {seed}.")

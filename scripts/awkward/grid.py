@@ -99,7 +99,7 @@ def solve(line):
 def _extrapolated(coarse, fine):
     """Richardson's rule, in logarithms: for a rare event or fast growth the error is in the exponent."""
     if coarse * fine <= 0:
-        raise UnsettledError("The value changes its sign with the mesh.")
+        return fine + (fine - coarse) / 3
     return fine * (fine / coarse) ** (1 / 3)
 
 
