@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from deepkac.core.noise import Noise
+from deepkac.pde.calculus import dot
 from deepkac.pde.equation import Equation
 
 
@@ -16,6 +18,7 @@ class Difficulty:
     stiffness: float  # T·|∂f/∂y|
     growth: float  # T·∂f/∂y, on average
     steering: float  # T·|the change of ∂f/∂z from one date of a path to the next|²
+    exact_curvature: float = 0.0  # c, in its own units, if f = a(t, x) + b(t, x)·z + c|z|²/2; otherwise 0
 
     @classmethod
     def of(cls, equation: Equation, arguments: list[Tensor], spread: float, noise: Noise) -> Difficulty:
@@ -35,6 +38,20 @@ class Difficulty:
             horizon * float(growth.mean()),
             _high(steering, 0.95),
         )
+
+
+def exact_curvature(equation: Equation, t: Tensor, x: Tensor, y: float, size: float, noise: Noise) -> float:
+    """Tries f at these points, with y and z from far below to far above u's `size`."""
+    sizes = size * (10 * noise.uniform(2, len(t)) - 6).exp()
+    z = noise.normal(len(t), equation.noise_dim) * (sizes[0] / equation.horizon**0.5)[:, None]
+    level, still = y + sizes[1] * noise.normal(len(t)), torch.zeros_like(z)
+    f, growth, tilt = equation.linearised(t, x, level, z)
+    at_rest, _, drift = equation.linearised(t, x, torch.full_like(t, y), still)
+    curvature = (dot(tilt - drift, z) / dot(z, z)).nanmedian()
+    terms = torch.stack([-f, at_rest, dot(drift, z), curvature / 2 * dot(z, z)]).detach()
+    gaps = (tilt - drift - curvature * z).norm(dim=-1) - 1e-4 * (tilt.norm(dim=-1) + drift.norm(dim=-1))
+    is_off = (terms.sum(0).abs() > 1e-4 * terms.abs().sum(0)) | (gaps > 0) | (growth != 0)
+    return 0.0 if is_off.any() or not abs(curvature) * size > 1e-3 else float(curvature)
 
 
 def _high(values: Tensor, share: float) -> float:

@@ -1,6 +1,7 @@
 """Sample paths of the forward process."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,11 +27,12 @@ def increments(equation: Equation, times: Tensor, count: int, noise: Noise) -> T
     return noise.normal(len(roots), count, equation.noise_dim).mul_(roots)
 
 
-def advance(equation: Equation, x: Tensor, begin: Tensor, end: Tensor, steps: int, noise: Noise) -> Tensor:
-    """X at `end` (B,), given x (B, d) at `begin` (B,), in equal steps that are not kept."""
+def advance(equation: Equation, x: Tensor, begin: Tensor, end: Tensor, steps: int, noise: Noise, tilt: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+    """X at `end` (B,), given x (B, d) at `begin` (B,), in steps that are not kept. `tilt(t)` is added to the noise's drift."""
     times = equation.timeline.with_brief(subdivided(torch.stack([begin, end]), steps))
     for t, h in zip(times, times.diff(dim=0), strict=False):
-        x = equation.process.step(t, x, h, noise.normal(len(x), equation.noise_dim) * h.sqrt()[:, None])
+        dw = noise.normal(len(x), equation.noise_dim) * h.sqrt()[:, None]
+        x = equation.process.step(t, x, h, dw if tilt is None else dw.addcmul_(tilt(t + h / 2), h[:, None]))
     return x
 
 

@@ -1,7 +1,7 @@
 """A first look at an equation: its scales, how smooth and non-linear it is, and the step it needs."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 
 import torch
@@ -9,12 +9,12 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.pde.contract import require_finite
-from deepkac.pde.difficulty import Difficulty
+from deepkac.pde.difficulty import Difficulty, exact_curvature
 from deepkac.pde.equation import Equation
 from deepkac.pde.irregularity import driver_jumps, process_jumps, terminal_smoothness
 from deepkac.pde.paths import advance
 from deepkac.pde.preflight import check_functions, checked_call
-from deepkac.pde.search.findings import Findings, Search
+from deepkac.pde.search.findings import Findings, Goal, Search
 from deepkac.pde.search.time_scan import scan_time
 from deepkac.pde.smoothness import Smoothness
 from deepkac.pde.step_count import steps_needed
@@ -57,7 +57,8 @@ class Pilot(Traits):
 
     @property
     def fastest_tilt(self) -> float:
-        return 0.0
+        goal = self.findings.goal
+        return 0.0 if goal is None else 8 * goal.distance / float(self.t[-1, 0]) ** 0.5
 
     @property
     def irregular(self) -> bool:
@@ -107,11 +108,11 @@ def pilot_from(equation: Equation, process_steps: int, t: float, x: Tensor, seed
 
 
 def _pilot(
-    equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise, searching: Noise
+    equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise, searching: Noise, findings: Findings | None = None
 ) -> Pilot:
     """It also sets the equation's timeline."""
     was_brief = equation.timeline.brief
-    t, x = _paths(equation, begin, start, process_steps, noise)
+    t, x = _paths(equation, begin, start, process_steps, noise, findings and findings.goal)
     flat_t, flat_x = t.flatten(), x.flatten(0, 1)
     g, g_gradient = checked_call(equation, flat_t, flat_x)
     flat = [flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient)]
@@ -129,10 +130,15 @@ def _pilot(
         return _pilot(equation, begin, start, process_steps, noise, searching)
     even = torch.linspace(begin, equation.horizon, max(_DATES, process_steps) + 1, dtype=torch.float64).to(x)
     times = equation.timeline.with_brief(even[:, None])[:, 0].unique()
-    findings = Search(equation, start[0], times, y, z, size, searching).findings()
+    if findings is None:
+        findings = Search(equation, start[0], times, y, z, size, searching).findings()
+        if findings.goal:
+            return _pilot(equation, begin, start, process_steps, noise, searching, findings)
 
     kind, f_jumps = terminal_smoothness(equation, x), driver_jumps(equation, *arguments)
     difficulty = Difficulty.of(equation, [part[-2:].flatten(0, 1) for part in arguments], spread, noise)
+    anywhere = (torch.cat([part[::4], found]) for part, found in zip((flat_t, flat_x), findings.places, strict=True))
+    difficulty = replace(difficulty, exact_curvature=exact_curvature(equation, *anywhere, y, size, searching))
     return Pilot(
         process_steps=process_steps,
         rough=kind != Smoothness.SMOOTH or findings.rough,
@@ -159,12 +165,12 @@ def _path_count(equation: Equation) -> int:
 
 
 def _paths(
-    equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise
+    equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise, goal: Goal | None
 ) -> tuple[Tensor, Tensor]:
     t = torch.linspace(begin, equation.horizon, _DATES + 1).to(start)[:, None].repeat(1, len(start))
-    states = [start]
+    states, lead = [start], goal and goal.tilt(len(start), noise)
     for now, then in pairwise(t):
-        states.append(advance(equation, states[-1], now, then, max(1, process_steps // _DATES), noise))
+        states.append(advance(equation, states[-1], now, then, max(1, process_steps // _DATES), noise, lead))
     x = torch.stack(states)
     require_finite("The process", x.flatten(0, 1), {"t": t.flatten()})
     return t, x

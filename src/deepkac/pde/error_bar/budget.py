@@ -1,6 +1,6 @@
 """Which samplers an error bar tries, and how many paths each gets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from torch import Tensor
@@ -11,6 +11,7 @@ from deepkac.pde.answer import FunctionAnswer, PathAnswer, SmoothAnswer
 from deepkac.pde.effort import EFFORTS, ErrorBarBudget, batch_factor
 from deepkac.pde.error_bar.by_increments import ByIncrements
 from deepkac.pde.error_bar.by_residuals import ByResiduals
+from deepkac.pde.error_bar.cole_hopf import ByColeHopf, Flat
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.error_bar.interval import ErrorBar, Survey
 from deepkac.pde.error_bar.log_survey import exponentiated
@@ -41,23 +42,28 @@ def error_bar(
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
     budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
     driverless, bars = Driverless(answer.equation, pilot, t, x, seed), list[ErrorBar]()
-    for kind in (kinds := _samplers(answer, pilot)):
+    refusal = None
+    for sampler in _samplers(answer, pilot, t, x):
         try:
-            survey = Survey(kind(answer, pilot, t, x), driverless, budget.points, seed)
-            bars.append(bar := _spend(survey, budget, tolerance, in_units))
-        except NumericalError:
-            if kind is kinds[-1] and not bars:
-                raise
+            bars.append(bar := _spend(Survey(sampler, driverless, budget.points, seed), budget, tolerance, in_units))
+        except NumericalError as error:
+            refusal = refusal or error
             continue
         if bar.value.half_width <= _WIDE * abs(bar.value.mean):
             break
+    if refusal and not bars:
+        raise refusal
     best = min(bars, key=lambda bar: bar.value.half_width)
     return replace(best, value=reconciled([bar.value for bar in bars]))
 
 
-def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot) -> list[type[Sampler]]:
-    is_smooth = isinstance(answer, SmoothAnswer) and (answer.rough or not pilot.rough)
-    return [ByResiduals, ByIncrements] if is_smooth and not pilot.abrupt else [ByIncrements]
+def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> Iterator[Sampler]:
+    if isinstance(answer, SmoothAnswer) and (answer.rough or not pilot.rough) and not pilot.abrupt:
+        yield ByResiduals(answer, pilot, t, x)
+    if pilot.difficulty.exact_curvature:
+        yield ByColeHopf(answer, pilot, t, x)
+        yield ByColeHopf(Flat(answer.equation), pilot, t, x)
+    yield ByIncrements(answer, pilot, t, x)
 
 
 def _spend(

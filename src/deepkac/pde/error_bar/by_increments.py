@@ -1,6 +1,7 @@
 """The sturdier of the two samplers: it steps the linearised equation itself, on a grid as fine as need be."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -22,10 +23,11 @@ _MOST_STEPS = 16_384
 _STEP_NUMBERS_A_POINT = 4000  # numbers moved by plain steps, in the time that is allowed for one residual
 
 
-class _Sums(NamedTuple):
+class Sums(NamedTuple):
     values: Tensor
-    martingale: Tensor
+    martingale: Tensor | None
     trail: Trail
+    log_density: Tensor  # of the tilted paths' law over that of these paths
 
 
 class ByIncrements(Sampler):
@@ -35,9 +37,11 @@ class ByIncrements(Sampler):
     smooth, nor z be y's gradient, and it is consulted at fewer times than f is.
     """
 
-    def __init__(self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> None:
+    def __init__(self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor, *, tilted: bool = True) -> None:
+        """Paths that are not `tilted` go where a proposal leads them, whatever the answer's drift, which is weighted in."""
         super().__init__(answer, pilot, t, x)
-        self.edges = self._edges()
+        self.tilted = tilted
+        self.edges, self.fastest_tilt = self._edges(), pilot.fastest_tilt
         cells, steps = len(self.edges) - 1, max(pilot.process_steps, min(pilot.stiffness / 4, 512))
         self.first_level = max(1, math.ceil(math.log2(steps / min(cells, _CELLS))))
         self.last_level = max(self.first_level + 1, int(math.log2(_MOST_STEPS / cells)))
@@ -69,21 +73,24 @@ class ByIncrements(Sampler):
         dw, times = increments(self.equation, times, paths, noise), times[:, None].expand(-1, paths)
         grid, draws = proposed(Grid(times, dw, times.diff(dim=0), range(len(dw))), proposal, noise)
         every = 1 << min(level, max(0, math.ceil(math.log2(len(dw) / _MOST_LOOKS))))
-        fine = self._sums(grid.times, grid.dw, every)
+        fine = self.sums(grid.times, grid.dw, every)
+        if draws is not None and not self.tilted:
+            draws = replace(draws, log_weights=draws.log_weights + fine.log_density)
         sample = Sample(fine.values, fine.martingale, draws)
         if not checked:
             return Draw(sample, None, None)
-        coarse = self._sums(grid.times[::2], grid.dw[::2] + grid.dw[1::2], max(1, every // 2))
+        coarse = self.sums(grid.times[::2], grid.dw[::2] + grid.dw[1::2], max(1, every // 2))
         effects, nothing = fine.values - coarse.values, torch.zeros_like(fine.values)
-        checks = Checks(fine.trail, effects, fine.martingale - coarse.martingale, nothing, effects.square())
+        changes = None if fine.martingale is None else fine.martingale - coarse.martingale
+        checks = Checks(fine.trail, effects, changes, nothing, effects.square())
         return Draw(sample, None, checks)
 
-    def _sums(self, times: Tensor, dws: Tensor, every: int) -> _Sums:
+    def sums(self, times: Tensor, dws: Tensor, every: int) -> Sums:
         """The answer is consulted at `every` so many steps."""
         answer, equation, paths = self.answer, self.equation, dws.shape[1]
-        x, y = self.x.expand(paths, -1), self.x.new_full((paths,), self.own_value())
+        x, y = self.x.expand(paths, -1), self.x.new_full((paths,), self.raw_value())
         gamma = torch.ones_like(y, dtype=torch.float64)
-        source, martingale, rows, memory = 0 * gamma, 0 * gamma, [], None
+        source, martingale, log_density, rows, memory = 0 * gamma, 0 * gamma, 0 * gamma, [], None
         dates = answer.dates.tolist() if isinstance(answer, PathAnswer) else []
         for step, (now, t, h, dw) in enumerate(zip(times[:, 0].tolist(), times, times.diff(dim=0), dws, strict=False)):
             if looks := step % every == 0:
@@ -96,9 +103,12 @@ class ByIncrements(Sampler):
                     dates.pop(0)
                 span = times[step + every] - t
             f, growth, tilt = equation.linearised(t + h / 2, x, y, z)
-            f, tilt = f.detach(), limited(tilt, h, self.pilot.fastest_tilt)
+            f, tilt = f.detach(), limited(tilt, h, self.fastest_tilt)
             if looks:
                 rows.append((t, x, y, z, gamma, span, gamma * y + source - martingale))
+            if not self.tilted:
+                dw = dw - tilt * h[:, None]
+                log_density += dot(tilt, torch.addcmul(dw, tilt, h[:, None], value=0.5))
             exponent = (growth * h).double()
             rate = f.double() - growth.double() * y - dot(tilt, z)
             source = source + gamma * exponential_mean(exponent) * h * rate
@@ -109,4 +119,4 @@ class ByIncrements(Sampler):
         values = gamma * equation.g(x).detach() + source - martingale
         t, states, ys, zs, gammas, spans, so_far = (torch.stack(column) for column in zip(*rows, strict=True))
         terms = torch.cat([so_far[:1], so_far, values[None]]).diff(dim=0)
-        return _Sums(values, martingale, Trail(t, states, ys, zs, gammas.to(t), spans, terms.to(t)))
+        return Sums(values, martingale, Trail(t, states, ys, zs, gammas.to(t), spans, terms.to(t)), log_density)

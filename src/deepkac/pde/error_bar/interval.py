@@ -11,13 +11,14 @@ from deepkac.core.errors import NumericalError
 from deepkac.core.estimate import Estimate
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks, rank, world_size
+from deepkac.pde.error_bar.by_increments import ByIncrements
 from deepkac.pde.error_bar.control import ControlledMean
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.error_bar.moments import Moments
 from deepkac.pde.error_bar.remainder import Remainder
 from deepkac.pde.error_bar.samplers import Checks, Draw, Sampler
 from deepkac.pde.error_bar.step_bias import StepBias, step_bias
-from deepkac.pde.error_bar.weighting import RARE_WEIGHT, Sample, learn_weighting, weighted
+from deepkac.pde.error_bar.weighting import RARE_WEIGHT, Sample, far_variance, learn_weighting, weighted
 from deepkac.pde.proposal import Draws, Proposal
 
 ROUNDING = 4 * torch.finfo(torch.float32).eps  # of the value; networks work in float32
@@ -49,18 +50,26 @@ class Survey:
         self.level, self.earlier_effects = sampler.first_level, None
         trial = self.equation.noise(seed, "trial")  # the same on every rank, so that they all decide alike
         self.weighting = learn_weighting(
-            lambda proposal: self._trial(proposal, points, trial),
+            lambda proposal: self._trial(sampler, self.level, proposal, points, trial),
             self.pilot.findings.proposal,
             curvature=self.pilot.findings.curvature,
             gain=math.inf if sampler.has_twins else 2.0,
         )
+        if self.pilot.findings.has_barrier and not sampler.is_linear:
+            # A poor network's drift may turn paths away from a far gain, so look without it too.
+            scout = ByIncrements(sampler.answer, self.pilot, sampler.t, sampler.x, tilted=False)
+            sample = self._trial(scout, scout.first_level + 2, self.pilot.findings.proposal, points, trial)
+            missed = far_variance(sample, self.pilot.findings.curvature, self.weighting.centre)
+            self.weighting = replace(self.weighting, far_variance=max(missed, self.weighting.far_variance))
+        affordable = (level for level in range(self.level, sampler.last_level) if sampler.paths_for(points, level + 1) < _FEWEST_PATHS / 4)
+        last_level = max(self.level + 1, next(affordable, sampler.last_level))
         while True:
             self.values, self.step_effects, self.squares = Moments(self.own_value), Moments(), Moments()
             self.probe_squares, self.quadrature_squares = Moments(), Moments()
             self._draw_until(max(256, self._paths_for(points) // 16), checked=True)
             if not self._step_is_too_long(points):
                 self._draw_until(self._paths_for(points // 3))
-            if not self._step_is_too_long(points) or self.level == sampler.last_level:
+            if not self._step_is_too_long(points) or self.level == last_level:
                 break
             self.level, self.earlier_effects = self.level + 1, self.step_effects if self._is_finite() else None
         self.extend(points)
@@ -85,7 +94,7 @@ class Survey:
         mean = self.mean.mean + step.correction + remainder
         rounding = ROUNDING * abs(mean) + self.equation.timeline.rounding * (abs(mean) + self.pilot.spread)
         bias = linearisation + step.allowance + rounding
-        return ErrorBar(
+        bar = ErrorBar(
             Estimate.around(mean, stderr, quantile=values.quantile, bias=bias),
             self.driverless.estimate,
             values.quantile * stderr,
@@ -94,9 +103,12 @@ class Survey:
             values.count,
             self.sampler.nodes(self.level),
         )
+        return self.sampler.finished(bar)
 
-    def _linearisation(self) -> tuple[float, float]:
-        """The likely remainder of Newton's step, and how far from it the true one may be."""
+    def _remainder(self) -> tuple[float, float, float, float]:
+        """What Newton's step likely leaves, the least and the most, and their size beside the error's."""
+        if self.sampler.is_linear:
+            return 0.0, 0.0, 0.0, 0.0
         values, probes, squares = self.values, self.probe_squares, self.squares
         # The probes' noise, and the quadrature's, add to the variance without being errors in z.
         signal = max(squares.mean - probes.mean, 0.0) + self.weighting.far_variance
@@ -106,10 +118,16 @@ class Survey:
         centre, (low, high) = self.remainder.likely(likely), self.remainder.range(most)
         # Each of Newton's steps shrinks the error by about this factor, if it converges at all.
         contraction = max(-low, high) / (y_error + 100 * ROUNDING * abs(values.mean) or 1.0)
+        self.y_error = y_error
+        return centre, low, high, contraction
+
+    def _linearisation(self) -> tuple[float, float]:
+        """The likely remainder of Newton's step, and how far from it the true one may be."""
+        centre, low, high, contraction = self._remainder()
         if not contraction < 0.75:
             raise NumericalError(
                 f"The solver cannot vouch for its answer, {self.own_value:.6g}: its error, about "
-                f"{y_error:.2g}, is too large for so non-linear an f. Try a higher effort."
+                f"{self.y_error:.2g}, is too large for so non-linear an f. Try a higher effort."
             )
         second_order = max(high - centre, centre - low) + abs(centre) / 4
         return centre, second_order + 2 * contraction * max(-low, high)
@@ -125,13 +143,17 @@ class Survey:
         effect = abs(self.step_effects.mean) - 2 * self.step_effects.stderr
         # Sums that agree prove little while a step is longer than f takes to act.
         is_blind = self.pilot.stiffness > 2 * self.sampler.nodes(self.level) and self.earlier_effects is None
-        return is_blind or effect > final_stderr + ROUNDING * abs(self.own_value)
+        if not is_blind and effect <= final_stderr + ROUNDING * abs(self.own_value):
+            return False
+        # Shorter steps cannot mend what the network got wrong, unless it only seems so because of them.
+        centre, low, high, contraction = self._remainder()
+        return is_blind or (effect > (high - low + abs(centre)) / 8 and (contraction < 3 or self.level < self.sampler.first_level + 2))
 
-    def _trial(self, proposal: Proposal, points: int, noise: Noise) -> Sample:
+    def _trial(self, sampler: Sampler, level: int, proposal: Proposal, points: int, noise: Noise) -> Sample:
         paths = max(_FEWEST_PATHS, 8 * len(proposal.shares), min(4096, self._paths_for(points) // 16))
         batches = -(-paths // self._batch())
         samples = [
-            self.sampler.draw(-(-paths // batches), self.level, noise, proposal, checked=False).sample
+            sampler.draw(-(-paths // batches), level, noise, proposal, checked=False).sample
             for _ in range(batches)
         ]
         values, martingales, draws = zip(*samples, strict=True)

@@ -11,6 +11,7 @@ from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.error_bar.weighting import Sample
 from deepkac.pde.pilot import Pilot
 from deepkac.pde.proposal import Proposal
+lazy from deepkac.pde.error_bar.interval import ErrorBar
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Sampler(ABC):
     first_level = 0
     last_level = 4
     has_twins = False
+    is_linear = False  # whether its estimates leave no remainder
 
     def __init__(self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> None:
         self.equation, self.pilot, self.t, self.x = answer.equation, pilot, t, x
@@ -71,7 +73,15 @@ class Sampler(ABC):
     def batch(self, level: int) -> int:
         """Paths at a time on a CPU: enough to hide Python's overhead, and few enough to bound memory."""
 
+    def finished(self, bar: ErrorBar) -> ErrorBar:
+        """The error bar of u, from that of the estimates' mean."""
+        return bar
+
     def own_value(self) -> float:
+        """About the estimates' mean."""
+        return self.raw_value()
+
+    def raw_value(self) -> float:
         """The answer's uncorrected u(t, x)."""
         if isinstance(self.answer, PathAnswer):
             return self.answer.raw_value()

@@ -55,21 +55,22 @@ def learn_weighting(
     """The mixture with the least variance; or none, if plain paths are safe and it would not `gain` enough."""
     sample = draw(first)
     assert sample.draws is not None
-    far_variance, is_rare = _far_variance(sample, curvature), sample.draws.log_weights < math.log(RARE_WEIGHT)
+    is_rare = sample.draws.log_weights < math.log(RARE_WEIGHT)
     plain, errors = _fitted(sample, None)
+    far = far_variance(sample, curvature)
     squares = weighted(errors.square(), sample.draws)
     is_safe = squares[is_rare].sum() <= _RARE_SHARE * squares.sum()
     if not squares.isfinite().all() or (is_safe and gain == math.inf):
-        return replace(plain, far_variance=far_variance)
+        return replace(plain, far_variance=far)
     mixed, variance = _improved(sample, first, first)
     if is_safe and gain * variance >= squares.mean():
-        return replace(plain, far_variance=far_variance)
+        return replace(plain, far_variance=far)
     assert mixed.proposal is not None
     sample = draw(mixed.proposal)
     if not weighted(sample.values, sample.draws).isfinite().all():
-        return replace(mixed, far_variance=far_variance)
-    far_variance = max(far_variance, _far_variance(sample, curvature))
-    return replace(_improved(sample, mixed.proposal, first)[0], far_variance=far_variance)
+        return replace(mixed, far_variance=far)
+    far = max(far, far_variance(sample, curvature))
+    return replace(_improved(sample, mixed.proposal, first)[0], far_variance=far)
 
 
 def _fitted(sample: Sample, proposal: Proposal | None) -> tuple[Weighting, Tensor]:
@@ -125,7 +126,7 @@ def _bumps_at(xi: Tensor, squares: Tensor) -> Tensor:
     return torch.stack([torch.stack([line, centre, 0.01 + wider * spread[line]]) for wider in (2, 6)])
 
 
-def _far_variance(sample: Sample, curvature: float) -> float:
+def far_variance(sample: Sample, curvature: float, usual: float | None = None) -> float:
     """Where f curves by c in z, an error e counts as 2(exp(ce) − 1 − ce)/c², not as e².
 
     A control goes a long way for a gain, and keeps clear of a loss however large. For an f that is quadratic
@@ -135,7 +136,9 @@ def _far_variance(sample: Sample, curvature: float) -> float:
     log_weights, is_finite = sample.draws.log_weights, sample.values.isfinite()
     is_rare = is_finite & (log_weights < math.log(RARE_WEIGHT))
     common = log_weights.exp() * (is_finite & ~is_rare)
-    errors = sample.values[is_rare] - common @ sample.values.nan_to_num(0.0, 0.0, 0.0) / common.sum()
+    if usual is None:
+        usual = float(common @ sample.values.nan_to_num(0.0, 0.0, 0.0) / common.sum())
+    errors = sample.values[is_rare] - usual
     squares, gains = errors.square(), curvature * errors
     if not curvature:
         return float(log_weights[is_rare].exp() @ squares) / len(log_weights)

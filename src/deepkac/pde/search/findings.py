@@ -1,6 +1,7 @@
 """Turns what rays have sighted into lines through the noise, and finds the places on them that matter."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -22,11 +23,20 @@ _MOST_BUMPS = 400
 
 @dataclass(frozen=True)
 class Goal:
-    """A far place that a control prefers: ξ = `centre` on the `line`, where u is about `value`."""
+    """A far place that a control may prefer, `distance` standard deviations away, where u is about `value`.
 
-    line: int
-    centre: float
+    The noise gets there with the drift `drifts` (K, m) between `times` (K + 1,).
+    """
+
+    times: Tensor
+    drifts: Tensor
+    distance: float
     value: float
+
+    def tilt(self, paths: int, noise: Noise) -> Callable[[Tensor], Tensor]:
+        """A drift (B, m) for times (B,) that leads half of the paths towards it, some further than others."""
+        shares = (1.2 * noise.uniform(paths, 1).sqrt()) * (noise.uniform(paths, 1) < 0.5)
+        return lambda t: shares * self.drifts[torch.bucketize(t, self.times[1:-1], right=True)]
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class Findings:
     stiffness: float  # the greatest −T·∂f/∂y within the reach of paths
     curvature: float  # of f in z, over long distances
     goal: Goal | None
+    has_barrier: bool  # whether a control's far gain lies beyond places that are worse than staying
     rare_share: float  # about how much of E|g| + E∫|f| comes from beyond three standard deviations
     places: tuple[Tensor, Tensor]  # t (B,) and x (B, d) of the features
 
@@ -65,6 +76,7 @@ class Search:
         self.lines: list[_Line] = []
         self.places: list[tuple[Tensor, Tensor]] = [(times[:0], start[None][:0])]
         self.goal: Goal | None = None
+        self.has_barrier = False
         self.curvature = self.rare_share = 0.0
 
     def findings(self) -> Findings:
@@ -81,7 +93,7 @@ class Search:
         stiffness = float(((values - other)[:2] / change).nan_to_num(0.0, 0.0, 0.0).max())
         t, x = (torch.cat(column) for column in zip(*self.places, strict=True))
         return Findings(
-            self._proposal(), rough, sharp or moved, _has_spike(values[:2]), stiffness, self.curvature, self.goal, self.rare_share, (t, x)
+            self._proposal(), rough, sharp or moved, _has_spike(values[:2]), stiffness, self.curvature, self.goal, self.has_barrier, self.rare_share, (t, x)
         )
 
     def _driver(self, y: float) -> Field:
@@ -158,9 +170,9 @@ class Search:
             for line, states in zip(new, x.unflatten(1, (len(new), -1)).unbind(1), strict=True):
                 line.states = states[line.date].clone()
         for line in lines:
-            self._climb(field, line, (self.lines + new).index(line))
+            self._climb(field, line)
 
-    def _climb(self, field: Field, line: _Line, index: int) -> None:
+    def _climb(self, field: Field, line: _Line) -> None:
         """Add a bump wherever the field's excess times the density peaks, or a control would go."""
         shares = torch.arange(_POINTS).to(self.knots) / _POINTS
         x = between(self.equation, line.states[:-1], line.states[1:], shares).flatten(0, 1)
@@ -180,10 +192,13 @@ class Search:
         for peak in _peaks(gains) if curvature else []:
             if abs(xi[peak]) > _RARE and gains[peak] > -15:
                 value = float(values[middle] + gains[peak] / curvature)
+                way = gains[min(middle, peak) : max(middle, peak) + 1]
+                self.has_barrier |= bool(way.min() < min(0.0, float(gains[peak])) - 2)
                 for width in (1.0, 0.3, 0.1):
                     self._add(line, math.log(self.scale), float(xi[peak]), width)
                 if gains[peak] > -4 and (self.goal is None or curvature * (value - self.goal.value) > 0):
-                    self.goal = Goal(index, float(xi[peak]), value)
+                    drifts = line.profile[:, None] * line.direction * float(xi[peak])
+                    self.goal = Goal(self.times, drifts, abs(float(xi[peak])), value)
 
     def _curvature(self, t: Tensor, x: Tensor, direction: Tensor, values: Tensor) -> float:
         """f's second difference in z along `direction`, over a slope that the field could give u."""

@@ -34,7 +34,8 @@ def labels_along_paths(
     equation, horizon = answer.equation, answer.equation.horizon
     # Tilted paths go where u(0, x0) is decided. Most run untilted for a while, to where the process goes.
     begin = horizon * (1.2 * noise.uniform(paths) - 0.3).clamp(min=0)
-    start = advance(equation, equation.starts(paths, noise), 0 * begin, begin, pilot.process_steps, noise)
+    lead = pilot.findings.goal and pilot.findings.goal.tilt(paths, noise)
+    start = advance(equation, equation.starts(paths, noise), 0 * begin, begin, pilot.process_steps, noise, lead)
     grid = Grid.strata(equation, begin, count, pilot.process_steps, noise)
     count = len(grid.weighted)
     signs = noise.normal(count, paths, equation.noise_dim + 1).sign_()
