@@ -1,26 +1,27 @@
 """From arrays, given as such or in an npy or npz file, to an array of times, units and coordinates."""
 
-import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 
 from deepkac.core.errors import InputError, choose
-from deepkac.particles.observations.arrange import Layout
+from deepkac.particles.observations.files import DAMAGE
+from deepkac.particles.observations.numbers import without
+from deepkac.particles.observations.options import Options
 from deepkac.particles.observations.table import fold
 from deepkac.particles.observations.times import TimeAxis, no_times, time_axis
 
 
-def load_arrays(path: Path) -> dict[str, np.ndarray]:
+def load_arrays(content: IO[bytes], path: Path) -> dict[str, np.ndarray]:
     try:
-        loaded = np.load(path, allow_pickle=False)
+        loaded = np.load(content, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"values": loaded}
         with loaded:
             return dict(loaded)
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, MemoryError, *DAMAGE) as error:
         raise InputError(
             f"{path} is damaged or holds pickled objects, which are never loaded because they can run code. "
             "Save a plain array of numbers with numpy.save."
@@ -28,7 +29,7 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def arrange_arrays(
-    arrays: dict[str, Any], options: Layout, stamp: dict[str, Any]
+    arrays: dict[str, Any], options: Options, stamp: dict[str, Any]
 ) -> tuple[TimeAxis, np.ndarray, dict[str, Any]]:
     """The time axis, the values, and any labels and records that a file with a `stamp` holds."""
     labels: dict[str, Any] = {
@@ -43,7 +44,7 @@ def arrange_arrays(
     if isinstance(given, str):
         given = choose("array of times", given, arrays)
         arrays = {key: array for key, array in arrays.items() if array is not given}
-    values = _values(arrays, options, labels)
+    values = without(_values(arrays, options, labels), options.missing)
     if given is None and options.dt is None:
         raise no_times("the times, as an array or as the name of one in an npz file")
     given = np.arange(len(values)) * options.dt if options.dt else np.asarray(_on_host(given))
@@ -53,7 +54,10 @@ def arrange_arrays(
             f"{values.shape}; got {given.dtype} of shape {given.shape}. Time is the first axis."
         )
     if options.dt:
-        axis = TimeAxis(given, np.arange(len(given)), unit=options.time_unit)
+        steps = np.arange(len(given))
+        axis = TimeAxis(
+            given, steps[::-1] if options.row_order == "newest_first" else steps, unit=options.time_unit
+        )
     else:
         axis = time_axis(given, options.time_unit or stamp.get("time_unit"))
     if len(axis.times) < len(given):
@@ -64,7 +68,7 @@ def arrange_arrays(
     return axis, values, labels | {"records": records}
 
 
-def _values(arrays: dict[str, Any], options: Layout, labels: dict[str, Any]) -> np.ndarray:
+def _values(arrays: dict[str, Any], options: Options, labels: dict[str, Any]) -> np.ndarray:
     """The state as (T, [R,] N, d). In an npz file, `columns` may name one array for each coordinate."""
     if options.id is not None or options.replicate is not None:
         raise InputError("`id` is for tables. In an array the axes are time, unit and coordinate.")

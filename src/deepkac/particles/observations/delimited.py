@@ -1,149 +1,150 @@
 """Delimited text as people save it: any usual separator, titles above the header, empty rows."""
 
-import csv
+import array
 import io
 import itertools
-import re
-from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, TextIO
 
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
+from pyarrow import csv
 
 from deepkac.core.errors import InputError
-from deepkac.particles.observations.table import Table, fold
+from deepkac.particles.observations.files import CHUNK, arrow_copy
+from deepkac.particles.observations.header import Header, find_header, is_comment
+from deepkac.particles.observations.numbers import looks_like_data
+from deepkac.particles.observations.options import Options
+from deepkac.particles.observations.records import LONGEST_LINE, join, records, split
+from deepkac.particles.observations.table import Table, name_key, trimmed
 from deepkac.particles.paths import STAMP
 
-_SEPARATORS = "\t;|, "  # in order of preference, since the later ones also occur inside values
-_HEAD_LINES = 200
-_NUMBER = re.compile(r"[-+−]?[\d.,]*\d[.,]?([eE][-+]?\d+)?|nan", re.IGNORECASE)
 
-
-def read_delimited(path: Path, wanted: Sequence[Any], encoding: str, *, only_wanted: bool) -> Table:
+def read_delimited(content: IO[bytes], name: str, options: Options) -> Table:
     """All cells are read as text, so that nothing is converted by a guess."""
     try:
-        with _open(path, encoding) as file:
-            head = list(itertools.islice(file, _HEAD_LINES))
-        if any("\0" in line for line in head):
-            raise UnicodeError("it holds NUL bytes")
-        return _read(path, head, {fold(name) for name in wanted}, encoding, only_wanted)
-    except (UnicodeError, LookupError, csv.Error, pa.ArrowInvalid) as error:
+        encoding = "utf-8-sig" if options.encoding.lower() in ("utf-8", "utf8") else options.encoding
+        with io.TextIOWrapper(content, encoding) as file:
+            return _read(file, name, options)
+    except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"{path} cannot be read as a table in {encoding} ({error}). Save it as CSV in UTF-8, or name its "
+            f"{name} is not text in {options.encoding} ({error}). Save it as CSV in UTF-8, or name its "
             'encoding, as in encoding="cp1252" or "utf-16".'
         ) from error
 
 
-def _open(path: Path, encoding: str) -> TextIO:
-    return io.TextIOWrapper(pa.input_stream(path), "utf-8-sig" if encoding == "utf-8" else encoding)
+def _read(file: TextIO, name: str, options: Options) -> Table:
+    header = find_header(records(file, name), name, options)
+    used = list(range(len(header.names)))
+    if None not in (options.columns, options.time):
+        wanted = set(map(name_key, options.named))
+        used = [i for i in used if i == 0 or name_key(header.names[i]) in wanted]  # 0 may label a total
+    titles = sum(any(split(text, header.separator)) and not is_comment(text) for text in header.above)
+    notes = [f"Ignored {titles} line(s) above the header."] if titles else []
+    cells, lines = _read_regular(file, name, header, used) or _read_irregular(file, name, header, used, notes)
+    columns = {i: trimmed(cells[str(i)]) for i in used}
+    stamps = (text.partition(STAMP)[2].strip() for text in header.above if text.startswith(f"# {STAMP}"))
+    return Table(
+        header.names,
+        len(lines),
+        lambda i: columns[i] if i in columns else pa.nulls(len(lines)),
+        lambda row: f"{name} line {lines[row]}",
+        header.separator,
+        next(stamps, None),
+        notes,
+    )
 
 
-def _read(path: Path, head: list[str], wanted: set[str], encoding: str, only_wanted: bool) -> Table:
-    separator, line, names = _header(path, head, wanted)
-    if not wanted & set(map(fold, names)) and _is_data(names):
-        line, names = line - 1, [str(position) for position in range(len(names))]
-    used = [i for i, name in enumerate(names) if not only_wanted or fold(name) in wanted]
-    keys, uneven = [str(position) for position in range(len(names))], []
+def _read_regular(
+    file: TextIO, name: str, header: Header, used: list[int]
+) -> tuple[pa.Table, Sequence[int]] | None:
+    """The cells and each row's line, at Arrow's speed, if every line below the header is a whole row."""
+    first = next(((n, text) for n, text in records(file, name) if n > header.line), None)
+    if first is None or header.separator == " " or len(header.names) == 1:
+        return None
+    lines, is_plain = 0, True
 
-    def is_content(text: str) -> bool:
-        """Whether pyarrow makes a row of a line."""
-        fields = _split(text, separator)
-        return len(fields) == len(names) or not _is_filler(fields)
+    def chunks() -> Iterator[bytes]:
+        nonlocal lines, is_plain
+        for chunk in itertools.chain([first[1] + "\n"], iter(lambda: file.read(CHUNK) + file.readline(), "")):
+            lines += chunk.count("\n") + (chunk[-1] != "\n")
+            is_plain &= "\0" not in chunk and f'{header.separator} "' not in chunk and "\n#" not in chunk
+            yield chunk.encode()
 
-    def on_uneven_row(row: Any) -> str:
-        if is_content(row.text):
-            uneven.append(row.text)
-        return "error" if uneven else "skip"
-
-    def where(row: int, text: str | None = None) -> str:
-        with _open(path, encoding) as file:
-            lines = ((n, own.rstrip("\n")) for n, own in enumerate(file, 1) if n > line + 1)
-            matches = (
-                n
-                for n, own in lines
-                if (
-                    own and is_content(own)
-                    if text is None
-                    else _split(own, separator) == _split(text, separator)
-                )
-            )
-            return f"{path.name} line {next(itertools.islice(matches, row, None), '?')}"
-
-    source, coding, notes = path, encoding, []
-    if separator == " " or len(names) == 1:
-        with _open(path, encoding) as file:
-            text = file.read()
-        source, coding = (
-            pa.BufferReader((_single_spaced(text) if separator == " " else text).encode()),
-            "utf-8",
-        )
-        if len(names) == 1 and (blank := text.split("\n", line + 1)[-1].strip().split("\n").count("")):
-            notes.append(f"Ignored {blank:,} empty line(s). To mark a value as missing, write NA.")
     try:
-        table = arrow_csv.read_csv(
-            source,
-            arrow_csv.ReadOptions(skip_rows=line + 1, column_names=keys, encoding=coding, block_size=2**24),
-            arrow_csv.ParseOptions(delimiter=separator, invalid_row_handler=on_uneven_row),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(keys, pa.string()), include_columns=[keys[i] for i in used]
-            ),
-        )
-    except pa.ArrowInvalid as error:
-        if not uneven:
-            raise
-        raise InputError(
-            f"{where(0, uneven[0])} has {len(_split(uneven[0], separator))} fields split by {separator!r}, "
-            f"but the header has {len(names)}: {uneven[0][:80]!r}. Correct or delete that line."
-        ) from error
-    stamps = [text.partition(STAMP)[2].strip() for text in head[: line + 1] if text.startswith(f"# {STAMP}")]
-    titles = sum(not _is_filler(_split(text, separator)) for text in head[: max(line, 0)])
-    notes += [f"Ignored {titles} line(s) above the header."] if titles else []
-    return Table(names, lambda i: table[keys[i]], where, separator, stamps[0] if stamps else None, notes)
+        cells = _parse(chunks(), header, used)
+    except pa.ArrowInvalid:
+        return None
+    is_regular = is_plain and cells.num_rows == lines and not is_comment(first[1])
+    return (cells, range(first[0], first[0] + lines)) if is_regular else None
 
 
-def _single_spaced(text: str) -> str:
-    return re.sub(r"(?m)^ +| +(?= |$)", "", text)
+def _read_irregular(
+    file: TextIO, name: str, header: Header, used: list[int], notes: list[str]
+) -> tuple[pa.Table, Sequence[int]]:
+    lines = array.array("q")
+
+    def chunks() -> Iterator[bytes]:
+        for batch in itertools.batched(_whole_rows(file, name, header, notes), 4096, strict=False):
+            lines.extend(number for number, _ in batch)
+            yield "".join(f"{text}\n" for _, text in batch).encode()
+        if not lines:
+            raise InputError(f"{name} has a header but no rows of data. Check that this is the right file.")
+
+    return _parse(chunks(), header, used), lines
 
 
-def _split(line: str, separator: str) -> list[str]:
-    line = _single_spaced(line) if separator == " " else line
-    return [field.strip() for field in next(csv.reader([line.rstrip("\n")], delimiter=separator), [])]
+def _whole_rows(file: TextIO, name: str, header: Header, notes: list[str]) -> Iterator[tuple[int, str]]:
+    """The rows below the header, without empty lines, comments and remarks at the end."""
+    separator, width = header.separator, len(header.names)
+    remarks: list[tuple[int, str]] = []
+    blanks = gaps = 0
+    for number, text in itertools.dropwhile(lambda record: record[0] <= header.line, records(file, name)):
+        if separator == " " or width == 1 or '"' in text or "#" in text or text.count(separator) != width - 1:
+            fields = split(text, separator)
+            if not text.strip(" \x1a") or text.startswith("```"):
+                blanks += not text.strip()
+                continue
+            if text.startswith("# ") or (len(fields) != width and (is_comment(text) or not any(fields))):
+                continue
+            if len(fields) < width and not any(map(looks_like_data, fields[:2])):
+                remarks.append((number, text))
+                continue
+            if len(fields) < width or any(fields[width:]) or _swallows_rows(text, separator, width):
+                raise _uneven(f"{name} line {number}", text, header)
+            text = join(fields[:width], separator)
+        if remarks:
+            raise _uneven(f"{name} line {remarks[0][0]}", remarks[0][1], header)
+        gaps = blanks
+        yield number, text
+    if gaps and width == 1:
+        notes.append(f"Ignored {gaps:,} empty line(s). To mark a value as missing, write NA.")
+    if remarks:
+        notes.append(f"Ignored {len(remarks):,} line(s) of text below the data.")
 
 
-def _is_filler(fields: list[str]) -> bool:
-    return not any(fields) or fields[0].startswith("#")
+def _swallows_rows(text: str, separator: str, width: int) -> bool:
+    """Whether a cell that spans lines is in truth the rows between two stray quotation marks."""
+    return "\n" in text and width > 2 and all(line.count(separator) == width - 1 for line in text.split("\n"))
 
 
-def _is_data(fields: list[str]) -> bool:
-    """Numbers are data, unless they are whole and increasing, as the names of numbered units are."""
-    if all(field.isdigit() for field in fields) and sorted(set(map(int, fields))) == list(map(int, fields)):
-        return len(fields) == 1 and fields != ["0"]
-    return all(_NUMBER.fullmatch(field) for field in fields)
+def _uneven(place: str, text: str, header: Header) -> InputError:
+    fields, width = split(text, header.separator), len(header.names)
+    if _swallows_rows(text, header.separator, width):
+        return InputError(f"{place} opens a quotation that takes in the rows below it. Delete the mark.")
+    return InputError(
+        f"{place} has {len(fields)} fields split by {header.separator!r}, but the header has {width}: "
+        f"{text[:80]!r}. Correct or delete that line. If the separator or the header's line was mistaken, "
+        "pass separator= or header=."
+    )
 
 
-def _header(path: Path, head: list[str], wanted: set[str]) -> tuple[str, int, list[str]]:
-    """The separator, the header's line, and its names."""
-    candidates = []
-    for preference, separator in enumerate(_SEPARATORS):
-        rows = {n: fields for n, text in enumerate(head) if not _is_filler(fields := _split(text, separator))}
-        if not rows:
-            continue
-        width, count = Counter(len(fields) for fields in reversed(rows.values())).most_common(1)[0]
-        named = {n: len(wanted & set(map(fold, fields))) for n, fields in rows.items()}
-        line = max(named, key=named.__getitem__) if any(named.values()) else _first_full_line(rows, width)
-        above = [fields for n, fields in rows.items() if n < line]
-        is_table = len(rows[line]) == width > 1 and count > 0.6 * (len(rows) - len(above))
-        is_table &= not (separator == "," and above and width == 2 and _is_data(rows[line]))  # x, then 1,5
-        candidates.append((named[line], is_table, -preference, separator, line, rows[line]))
-    if not candidates:
-        raise InputError(f"{path} is empty. It needs a header and rows of data.")
-    return max(candidates)[3:]
-
-
-def _first_full_line(rows: dict[int, list[str]], width: int) -> int:
-    """A spreadsheet pads a title with empty cells. A header lacks only the name of the row labels."""
-    usual = {n: fields for n, fields in rows.items() if len(fields) == width}
-    in_use = [i for i in range(width) if any(fields[i] for fields in usual.values())]
-    return next((n for n, fields in usual.items() if all(fields[i] for i in in_use[1:])), min(usual))
+def _parse(chunks: Iterable[bytes], header: Header, used: list[int]) -> pa.Table:
+    keys = [str(position) for position in range(len(header.names))]
+    return csv.read_csv(
+        arrow_copy(chunks),
+        csv.ReadOptions(column_names=keys, block_size=4 * LONGEST_LINE),
+        csv.ParseOptions(delimiter=header.separator, newlines_in_values=True),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(keys, pa.string()), include_columns=[keys[i] for i in used]
+        ),
+    )

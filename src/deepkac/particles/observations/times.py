@@ -1,15 +1,18 @@
 """Times given as numbers or as dates."""
 
-import re
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
-from pandas.tseries.api import guess_datetime_format
+import pyarrow as pa
 
 from deepkac.core.errors import InputError, choose
+from deepkac.particles.observations.dates.digits import EPOCHS, since_epoch, spelt_out
+from deepkac.particles.observations.dates.parse import read_dates
+from deepkac.particles.observations.numbers import parse_numbers
+from deepkac.particles.observations.options import Options
+from deepkac.particles.observations.table import BadCell, encode, is_text
 
-_DAY_AND_MONTH = re.compile(r"(?<![\d:])\d{1,2}([-/. ])\d{1,2}(?![\d:])")
 _DAY = 86400.0
 SECONDS = {
     "millisecond": 1e-3,
@@ -36,23 +39,26 @@ class TimeAxis:
 
 def time_axis(given: np.ndarray, unit: str | None) -> TimeAxis:
     """Dates and durations are counted in `unit`, and dates from the first."""
-    distinct, positions = np.unique(given, return_inverse=True)
+    distinct = np.unique(given)
+    positions = np.searchsorted(distinct, given)
     if given.dtype.kind in "Mm":
         if unit is None:
             raise InputError(
                 "The times are dates or durations, and every rate in a model depends on the unit of time. "
-                f"Pass time_unit= as one of: {', '.join(SECONDS)}."
+                f"Pass time_unit= as one of: {', '.join(SECONDS)}. If they are numbers that only look like "
+                'dates, pass date_format="number".'
             )
         unit, dates = str(unit).lower().removesuffix("s"), distinct if given.dtype.kind == "M" else None
-        spans = distinct if dates is None else pd.to_datetime(dates).to_numpy() - dates[0]
+        days = distinct.astype(np.result_type(distinct, "M8[D]")) if dates is not None else distinct
+        spans = days if dates is None else days - days[0]
         return TimeAxis(
             spans / np.timedelta64(1, "s") / choose("time_unit", unit, SECONDS), positions, dates, unit
         )
     if unit is not None:
         raise InputError(
             f"time_unit={unit!r} is for dates, but the times are plain numbers such as {distinct[0]:g}, "
-            "which are used as they are. Leave it out, or say how to read them as dates, as in "
-            'date_format="%Y%m%d".'
+            "which are used as they are. Leave it out, or say how to read them as dates: "
+            'date_format="excel" for a spreadsheet\'s serial days, "unix", "unix_ms", or codes such as "%Y".'
         )
     distinct = distinct.astype(float)
     # 0.3 and 0.1 + 0.2 are one time.
@@ -64,54 +70,51 @@ def no_times(what: str) -> InputError:
     return InputError(f"There are no times. Pass `time` as {what}, or `dt` as the step between rows.")
 
 
-def compact_date_format(times: np.ndarray) -> str | None:
-    """The format in which whole numbers such as 19710201 are all dates, if there is one."""
-    for digits, spelling in ((8, "%Y%m%d"), (6, "%Y%m")):
-        years = times / 10 ** (digits - 4)
-        if ((times % 1 == 0) & (years >= 1800) & (years < 2200)).all() and (len(times) > 12 or digits == 8):
-            texts = times.astype(np.int64).astype(str)
-            if pd.to_datetime(texts, format=spelling, errors="coerce").notna().all():
-                return spelling
+def is_temporal(column: pa.Array) -> bool:
+    return pa.types.is_temporal(column.type) and not pa.types.is_time(column.type)
+
+
+def date_texts(distinct: pa.Array, options: Options) -> pa.Array | None:
+    """The distinct values of a column as the text of dates, or None if they are to be read as numbers."""
+    if options.date_format in ("number", *EPOCHS):
+        return None
+    is_given = options.date_format is not None
+    if options.date_format is None or {"/", "-"} & {*options.date_format}:  # digits alone cannot fit those
+        texts = spelt_out(distinct, expected=is_given or options.time_unit is not None)
+        if texts is not None:
+            return texts
+    if (
+        is_given
+        or pa.types.is_time(distinct.type)
+        or (is_text(distinct) and not _begins_with_numbers(distinct))
+    ):
+        return distinct.cast(pa.string())
     return None
 
 
-def parse_dates(texts: list[str], spelling: str | None) -> np.ndarray | int:
-    """Dates in UTC; or else the position of the first text that is no date, or not spelt like the rest."""
-    readings = {spelling: _read(texts, spelling)} if spelling else _guessed_readings(texts)
-    whole = {guess: dates for guess, dates in readings.items() if not np.isnat(dates).any()}
-    if not whole:
-        return int(np.isnat(min(readings.values(), key=lambda dates: np.isnat(dates).sum())).argmax())
-    (first, dates), *others = whole.items()
-    for guess, other in others:
-        if (other != dates).any():
-            raise InputError(
-                f"The date {texts[(other != dates).argmax()]!r} can be read with the day or the month first, "
-                f'and no other date settles which. Pass date_format="{first}" or "{guess}".'
-            )
-    return dates
+def _begins_with_numbers(texts: pa.Array) -> bool:
+    """Whether most of the first values are numbers, with either decimal mark."""
+    count = 0
+    for row in range(size := min(len(texts), 3)):
+        for decimal in ".,":
+            with contextlib.suppress(BadCell):
+                parse_numbers(texts[row : row + 1], decimal)
+                count += 1
+                break
+    return 2 * count >= size
 
 
-def _guessed_readings(texts: list[str]) -> dict[str, np.ndarray]:
-    """The texts as read in each spelling that they may have."""
-    iso = _read(texts, "ISO8601")
-    if not np.isnat(iso[0]) or not texts[0][:4].strip("0123456789"):
-        year_first = all(text[:4].isdigit() for text in texts)  # as in 2020Q1 and 2020 Jan 5
-        return {"mixed": _read(texts, "mixed")} if year_first and np.isnat(iso).any() else {"ISO8601": iso}
-    if all(":" in text[:3] for text in texts):
-        return {"clock": pd.to_timedelta(texts, errors="coerce").to_numpy()}
-    # pandas warns if a text rules out the order of day and month that it is asked for, so this one does not.
-    sample = _DAY_AND_MONTH.sub(r"01\g<1>02", texts[0], count=1)
-    guesses = {guess_datetime_format(sample, dayfirst=first) for first in (False, True)} - {None}
-    guesses |= {shape.replace("/", mark) for shape in ("%d/%m/%y", "%m/%d/%y", "%m/%Y") for mark in "/.-"}
-    readings = {guess: _read(texts, guess) for guess in sorted(guesses | {"%b-%y"})}
-    has_named_months = all(any(letter.isalpha() for letter in text[:6]) for text in texts)
-    if has_named_months and all(np.isnat(dates).any() for dates in readings.values()):
-        return {"mixed": _read(texts, "mixed")}
-    return readings
-
-
-def _read(texts: list[str], spelling: str) -> np.ndarray:
+def read_times(column: pa.Array, owner: np.ndarray, decimal: str, options: Options) -> dict[str, np.ndarray]:
+    """Each row's time as a number, date or duration, in every `date_format` that fits."""
+    if is_temporal(column):
+        return {"": column.to_numpy(zero_copy_only=False)}
+    codes, distinct = encode(column)
+    if (texts := date_texts(distinct, options)) is not None:
+        return read_dates(codes, texts, owner, options)
     try:
-        return pd.to_datetime(texts, format=spelling, errors="coerce", utc=True).tz_localize(None).to_numpy()
-    except ValueError as error:
-        raise InputError(f"date_format={spelling!r} cannot be used: {error}") from error
+        times = parse_numbers(distinct, decimal)
+        if (wrong := ~(np.abs(times) < (1e15 if options.date_format in EPOCHS else np.inf))).any():
+            raise BadCell(wrong.argmax(), "which is no time.")
+    except BadCell as bad:
+        raise BadCell((codes == bad.row).argmax(), f"{bad.fault} Correct it, or delete the row.") from None
+    return {"": (since_epoch(times, options.date_format) if options.date_format in EPOCHS else times)[codes]}
