@@ -65,6 +65,7 @@ SPELLINGS = {
     "commented header": "# made by savetxt\n# " + CLEAN,
     "comments": CLEAN.replace("\n0.5,a", "\n# a, b, c\n#second day\n0.5,a"),
     "units under the header": CLEAN.replace("x\n", "x\n(s),,m2/s\n"),
+    "longer names": CLEAN.replace("x\n", "x\nTime,Unit,Position\nT,Unit,Pos\n"),
     "total and source": CLEAN + "Total,,1235.25\n\nSource: our own,,\nAll rights reserved\n",
     "joined files": CLEAN.replace("\n0.5,a", "\nt,unit,x\n0.5,a"),
     "pasted from a chat": f"```csv\n{CLEAN}```\n",
@@ -178,6 +179,10 @@ def test_arrows_threads_are_given_no_python_object(read, monkeypatch):
         ("0,1.5,2.25\n0.5,1234.5,\n2,,-3\n", {"time": 0}),
         ("0,a,1.5\n0,b,2.25\n0.5,a,1234.5\n2,b,-3\n", {"time": 0, "id": 1}),
         ("2020-01-01,1.5,2.25\n2020-01-02,1234.5,\n2020-01-03,,-3\n", {"dt": 1}),
+        (
+            "Rows,3,\nVersion,1.2,\nt,10,20\n0,1.5,2.25\n1,1234.5,\n2,,-3\nExported,2020-01-05\n",
+            {"dt": 1, "columns": [10, 20]},
+        ),
         ("# a b\n1.5 2.25\n1234.5 nan\nnan -3\n", {"dt": 1}),
         ("0,1\n1.5,2.25\n1234.5,\n,-3\n", {"dt": 1}),
         ("Report,,\nt,0.25,0.5\n0,1.5,2.25\n0.5,1234.5,\n2,,-3\n", {"time": "t"}),
@@ -260,7 +265,7 @@ def series(times):
         ("201230|210101", "2020-12-30|2021-01-01", "%y%m%d"),
         ("30122020|31122020|1012021", "2020-12-30|2020-12-31|2021-01-01", None),
         ("2020010123|2020010124|2020010201", "2020-01-01T23|2020-01-02T00|2020-01-02T01", None),
-        ("2020M11|2020-M12|2021m1", "2020-11|2020-12|2021-01", None),
+        ("2020M11|2020:12|2021-m1", "2020-11|2020-12|2021-01", None),
         ("2020Q4|Q1 2021|2021-Q2|3Q2021", "2020-10|2021-01|2021-04|2021-07", None),
         ("2020 Dec|Januar 2021|März 2021", "2020-12|2021-01|2021-03", None),
         ("31. Dez. 2020|1 févr. 2021|2021-03-01", "2020-12-31|2021-02-01|2021-03-01", None),
@@ -327,7 +332,7 @@ def test_numbers_stay_numbers(read, times):
         ("00:00|12:00|00:00|12:00|24:00", [0, 720, 1440, 2160, 2880], {}),
         ("08:00|22:00", [480, 1320], {}),
         ("11:00|09:00|10:00", [660, 540, 600], {}),
-        ("00:01|23:58|00:00|23:59", [1441, 1438, 1440, 1439], {}),
+        ("00:01|23:58|23:59|23:57|00:00", [1441, 1438, 1439, 1437, 1440], {}),
         ("09:00|12:00|17:00|09:30|13:00", [540, 720, 1020, 2010, 2220], {"row_order": "oldest_first"}),
         ("09:00|12:00|17:00|09:30|13:00", [540, 720, 1020, 570, 780], {"row_order": "any"}),
         ("23:00:00|25:00:00", [1380, 1500], {}),
@@ -364,6 +369,7 @@ def test_units_pass_midnight_together_however_rows_are_sorted(by, ascending, sta
         "03/01/2020|02/01/2020|01/01/2020",
         "202101|202012|202011",
         "2-Jan|1-Jan|31-Dec",
+        "2020-01-03|unknown|2020-01-01",
     ],
 )
 def test_with_dt_the_newest_row_may_come_first(read, days):
@@ -371,6 +377,22 @@ def test_with_dt_the_newest_row_may_come_first(read, days):
     assert_holds(
         read(series(days), columns="x", dt=1, row_order="oldest_first"), [[0.5], [1.5], [4.5]], range(3)
     )
+
+
+def test_columns_of_dates_and_times_are_joined(read):
+    text = "x,Date,Time\n1,2020-01-03,23:00\n4,2020-01-06,00:00\n"
+    assert_holds(read(text, time=["date", "time"], time_unit="hour"), [[1], [4]], [0, 49])
+    with pytest.raises(dk.InputError, match=re.escape("time=['Date', 'Time']")):
+        read(text, time="time", columns="x", time_unit="hour")
+    frame = pd.DataFrame({"year": [2020, 2021], "month": [12, 1], "x": [1, 4]})
+    assert_holds(dk.read_paths(frame, time=["year", "month"], time_unit="day"), [[1], [4]], [0, 31])
+
+
+def test_with_dt_only_times_reverse_the_rows(read):
+    assert_holds(
+        read(",T,time left,x\n2,9,3,1\n1,8,2,4\n0,5,1,2\n", columns="x", dt=1), [[1], [4], [2]], range(3)
+    )
+    assert_holds(read(",x\n2002,1\n2001,4\n2000,2\n", dt=1), [[2], [4], [1]], range(3))
 
 
 def test_with_dt_each_unit_is_reversed_and_so_is_a_frame(read):
@@ -465,6 +487,7 @@ def test_dates_and_ids_survive_saving(read, tmp_path, suffix):
         ('t,x,note\n0,1,"\n1,2,b\n2,3,"\n', {"time": "t", "columns": "x"}, "line 2 opens a quotation"),
         ('t,x,note\n0,1,"a\nb"\n1,?,c\n', {"time": "t"}, "line 4.*`missing`"),
         ("x\n#DIV/0!\n1\n5\n", {"dt": 1}, "line 2.*not a number"),
+        ("a,b\n?,1\n?,2\n3,7\n9,4\n5,5\n", {"dt": 1}, "line 2.*not a number"),
         ("x\nabout 1.5\n1\n5\n", {"dt": 1}, "line 2.*not a number"),
         ("t,u,x\n0,a,1\n1,a,2\n2,b,5\n3,b,1\n", {"time": "t"}, "column 'u'.*`id`"),
         ("u,x\naB,1\nAb,2\naB,5\nAb,3\n", {"id": "u", "dt": 1}, "exact_ids=True"),

@@ -15,7 +15,7 @@ from deepkac.particles.observations.ids import Ids, distinct_ids, merge_alike
 from deepkac.particles.observations.margins import without_margins
 from deepkac.particles.observations.numbers import decimal_mark, numbers
 from deepkac.particles.observations.options import Options
-from deepkac.particles.observations.row_order import runs_backwards
+from deepkac.particles.observations.row_order import refuse_undated_clock, runs_backwards
 from deepkac.particles.observations.states import refuse_counters, state_columns
 from deepkac.particles.observations.table import BadCell, Table
 from deepkac.particles.observations.times import TimeAxis, date_texts, is_temporal, read_times, time_axis
@@ -37,6 +37,7 @@ def arrange(table: Table, options: Options) -> tuple[TimeAxis, np.ndarray, dict[
     if "time" in keys:
         with _pointing_at(table, keys["time"]):
             times = only_reading(read_times(table.load(keys["time"]), _owner(table, ids), decimal, options))
+        refuse_undated_clock(table, keys["time"], times, options)
         axis = time_axis(times, options.time_unit)
         ids = _merged(table, keys, ids, axis.positions, options)
     else:

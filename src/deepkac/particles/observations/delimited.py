@@ -12,6 +12,7 @@ from pyarrow import csv
 from deepkac.core.errors import InputError
 from deepkac.particles.observations.files import CHUNK, arrow_copy
 from deepkac.particles.observations.header import Header, find_header, is_comment
+from deepkac.particles.observations.margins import labels_footing
 from deepkac.particles.observations.numbers import looks_like_data
 from deepkac.particles.observations.options import Options
 from deepkac.particles.observations.records import LONGEST_LINE, join, records, split
@@ -37,7 +38,8 @@ def _read(file: TextIO, name: str, options: Options) -> Table:
     used = list(range(len(header.names)))
     if None not in (options.columns, options.time):
         wanted = set(map(name_key, options.named))
-        used = [i for i in used if i == 0 or name_key(header.names[i]) in wanted]  # 0 may label a total
+        wanted |= {name_key(header.names[0]), "date", "day"}  # these may label a total, or date a clock
+        used = [i for i in used if name_key(header.names[i]) in wanted]
     titles = sum(any(split(text, header.separator)) and not is_comment(text) for text in header.above)
     notes = [f"Ignored {titles} line(s) above the header."] if titles else []
     cells, lines = _read_regular(file, name, header, used) or _read_irregular(file, name, header, used, notes)
@@ -61,21 +63,24 @@ def _read_regular(
     first = next(((n, text) for n, text in records(file, name) if n > header.line), None)
     if first is None or header.separator == " " or len(header.names) == 1:
         return None
-    lines, is_plain = 0, True
+    lines, empty_at_end, is_plain = 0, 0, True
 
     def chunks() -> Iterator[bytes]:
-        nonlocal lines, is_plain
+        nonlocal lines, empty_at_end, is_plain
         for chunk in itertools.chain([first[1] + "\n"], iter(lambda: file.read(CHUNK) + file.readline(), "")):
             lines += chunk.count("\n") + (chunk[-1] != "\n")
-            is_plain &= "\0" not in chunk and f'{header.separator} "' not in chunk and "\n#" not in chunk
+            empty_at_end = chunk.endswith("\n\n") or chunk == "\n"
+            is_plain &= chunk[0] != "#" and not any(
+                s in chunk for s in ("\0", "\n#", f'{header.separator} "')
+            )
             yield chunk.encode()
 
     try:
         cells = _parse(chunks(), header, used)
     except pa.ArrowInvalid:
         return None
-    is_regular = is_plain and cells.num_rows == lines and not is_comment(first[1])
-    return (cells, range(first[0], first[0] + lines)) if is_regular else None
+    is_regular = is_plain and 0 < cells.num_rows == lines - empty_at_end
+    return (cells, range(first[0], first[0] + cells.num_rows)) if is_regular else None
 
 
 def _read_irregular(
@@ -106,7 +111,7 @@ def _whole_rows(file: TextIO, name: str, header: Header, notes: list[str]) -> It
                 continue
             if text.startswith("# ") or (len(fields) != width and (is_comment(text) or not any(fields))):
                 continue
-            if len(fields) < width and not any(map(looks_like_data, fields[:2])):
+            if len(fields) != width and (labels_footing(fields[0]) or not any(map(looks_like_data, fields))):
                 remarks.append((number, text))
                 continue
             if len(fields) < width or any(fields[width:]) or _swallows_rows(text, separator, width):

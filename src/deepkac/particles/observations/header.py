@@ -14,7 +14,7 @@ from deepkac.particles.observations.table import fold, name_key
 
 MOST_COLUMNS = 200_000
 _SEPARATORS = "\t;|, "  # in order of preference, since the later ones also occur inside values
-_HEAD_RECORDS, _HEAD_CHARACTERS, _FEWEST_RECORDS = 1000, 2**17, 5
+_HEAD_RECORDS, _HEAD_CHARACTERS, _FEWEST_RECORDS, _HEAD_COLUMNS = 1000, 2**17, 5, 100
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,10 @@ def _head(records: Iterable[tuple[int, str]], start: int) -> dict[int, str]:
     head: dict[int, str] = {}
     sizes = []
     for number, text in records:
+        if not text.strip():
+            continue
         head[number] = text
-        if number >= start and text.strip():
+        if number >= start:
             sizes.append(len(text))
             if len(sizes) >= _HEAD_RECORDS or sum(sizes[:-_FEWEST_RECORDS]) > _HEAD_CHARACTERS:
                 break
@@ -82,7 +84,7 @@ def _reading(
     elif any(named.values()):
         line = max(named, key=lambda n: (named[n], _fits(lines[n], width), n in rows))
     else:
-        line = _first_full_line(rows, width)
+        line = _line_above_data(rows, width)
     names, below = lines[line], [fields for n, fields in rows.items() if n > line]
     is_table = (
         width > 1 and _fits(names, width) and sum(len(own) == width for own in below) >= 0.6 * len(below)
@@ -113,20 +115,31 @@ def _lacks_row_labels(text: str, names: list[str], below: list[list[str]]) -> bo
     return is_longer and len(names) > 1 and text.count('"') == 2 * len(names)
 
 
-def _first_full_line(rows: dict[int, list[str]], width: int) -> int:
-    """A spreadsheet pads a title with empty cells. A header lacks only the name of the row labels."""
-    usual = {n: fields for n, fields in rows.items() if _fits(fields, width)}
-    words = list(itertools.takewhile(lambda n: not any(map(_is_value, rows[n])), rows))
+def _line_above_data(rows: dict[int, list[str]], width: int) -> int:
+    """The header's line, or else the first row's. Lines of units or longer names may stand between."""
+    usual = {n: fields[:width] for n, fields in rows.items() if _fits(fields, width)}
     if width == 1:
+        words = list(itertools.takewhile(lambda n: not _is_value(rows[n][0]), rows))
         return next((n for n in reversed(words) if not may_be_value(rows[n][0])), min(rows))
-    in_use = [i for i in range(width) if any(fields[i] for fields in usual.values())]
-    full = (n for n, fields in usual.items() if all(fields[i] for i in in_use[1:]))
-    first_data = (
-        n for n, fields in usual.items() if sum(map(_is_value, fields)) > (n == min(usual) != min(rows))
+    columns = list(itertools.islice(zip(*usual.values(), strict=True), _HEAD_COLUMNS))
+    numeric = [i for i, cells in enumerate(columns) if 2 * sum(map(_is_value, cells)) >= len(cells)]
+    in_use = [i for i, cells in enumerate(columns) if any(cells)]
+    data = (
+        n
+        for n, own in usual.items()
+        if any(cells := [own[i] for i in numeric]) and all(map(_is_value, filter(None, cells)))
     )
-    short = [n for n in words[-1:] if len(rows[n]) == width - 1 > 1]
-    line = min(next(full, max(usual)), next(first_data, max(usual)))
-    return short[0] if short and line > short[0] else line
+    first = next(data, max(usual))
+    above = [n for n in rows if n < first]
+    # A spreadsheet pads a title with empty cells. A header lacks only the name of the row labels.
+    full = [n for n in above if n in usual and all(usual[n][i] for i in in_use[1:])]
+    if not full:
+        return above[-1] if above and len(rows[above[-1]]) == width - 1 > 1 else first
+    worded = [n for n in full if not any(map(looks_like_data, usual[n]))]  # the others may be damaged rows
+    line = (worded or full)[-1]
+    while line - 1 in worded:
+        line -= 1
+    return line
 
 
 def _is_value(field: str) -> bool:

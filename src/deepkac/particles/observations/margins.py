@@ -11,7 +11,10 @@ from deepkac.particles.observations.table import Table, fold, is_null
 
 _DEEPEST = 20  # rows that are looked at from either end
 _WIDEST = 50  # and columns, beside the keys
-_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|median|min|max)\W*")
+_LABEL = re.compile(
+    r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|median|min|max)\W*"
+    r"|(sources?|notes?|generated|exported|created|(last )?updated)\b.*"
+)
 
 
 def without_margins(table: Table, keys: dict[str, int], states: list[int]) -> Table:
@@ -29,8 +32,8 @@ def without_margins(table: Table, keys: dict[str, int], states: list[int]) -> Ta
     if table.separator:
         seen = sorted({0, *keys.values(), *used[:_WIDEST]})
         for what, rows, is_margin in (
-            ("row(s) of text under the header", filled[:_DEEPEST], _is_heading),
-            ("row(s) of totals or remarks at the end", filled[::-1][:_DEEPEST], _is_footing),
+            ("row(s) of text under the header", filled[:_DEEPEST].tolist(), _is_heading),
+            ("row(s) of totals or remarks at the end", filled[::-1][:_DEEPEST].tolist(), _is_footing),
         ):
             count = next(
                 (n for n, row in enumerate(rows) if not is_margin(table, row, seen, keys, is_bare)), 0
@@ -51,8 +54,12 @@ def without_margins(table: Table, keys: dict[str, int], states: list[int]) -> Ta
     return table
 
 
+def labels_footing(text: str) -> bool:
+    return _LABEL.fullmatch(fold(text)) is not None
+
+
 def _cells(table: Table, row: int, positions: list[int]) -> dict[int, str]:
-    return {i: text for i in positions if (text := table.load(i)[int(row)].as_py()) is not None}
+    return {i: text for i in positions if (text := table.load(i)[row].as_py()) is not None}
 
 
 def _recurs(table: Table, position: int | None, cells: dict[int, str]) -> bool:
@@ -66,7 +73,7 @@ def _is_heading(table: Table, row: int, seen: list[int], keys: dict[str, int], i
         return False
     if is_bare and all(fold(text) in MISSING for text in cells.values()):
         return False
-    return not _recurs(table, keys.get("id"), cells)
+    return "time" in keys or not _recurs(table, keys.get("id"), cells)
 
 
 def _is_footing(table: Table, row: int, seen: list[int], keys: dict[str, int], is_bare: bool) -> bool:
@@ -77,7 +84,7 @@ def _is_footing(table: Table, row: int, seen: list[int], keys: dict[str, int], i
         return False
     if (keys.get("time") in cells and first != keys["time"]) or _recurs(table, first, cells):
         return False
-    return bool(_SUMMARY.fullmatch(fold(cells[first]))) or (len(cells) == 1 < len(seen) and first == 0)
+    return labels_footing(cells[first]) or (len(cells) == 1 < len(seen) and first == 0)
 
 
 def _holds_name(table: Table, position: int) -> np.ndarray:

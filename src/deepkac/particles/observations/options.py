@@ -1,5 +1,6 @@
 """The options of `read_paths`, checked once."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +51,8 @@ class Options:
 
     @property
     def named(self) -> list[Any]:
-        return [*self.keys.values(), *(self.columns or ())]
+        keys = [key if isinstance(key, list | tuple) else [key] for key in self.keys.values()]
+        return [*itertools.chain(*keys), *(self.columns or ())]
 
 
 def _is_separator(given: Any) -> bool:

@@ -50,6 +50,7 @@ def read_paths(
     """Read a CSV, Parquet, npy or npz file, a DataFrame, or an array (T,), (T, N) or (T, N, d) with NaN.
 
     Give `time` (a column, an npz key, or for an array the times) or else `dt`, the step between rows.
+    A list such as ["date", "time"] joins columns.
     With `id` a table is long, and `columns` are the coordinates. Without it each of the `columns` is a
     unit, or with `layout="single"` a coordinate of the only unit. Dates need a `time_unit` such as "year".
     A file may be compressed, and one from `Paths.save` needs no options.
@@ -120,6 +121,9 @@ def _from_table(table: Table, options: Options) -> Paths:
         options = dataclasses.replace(options, **own, exact_ids=options.exact_ids is not False)
     if options.time is None and options.dt is None:
         raise no_times(f"the column of times (there are: {', '.join(table.names[:20])})")
+    if isinstance(options.time, list | tuple) and {type(name) for name in options.time} == {str}:
+        table = table.joined([table.find(name, "time") for name in options.time])
+        options = dataclasses.replace(options, time=table.names[-1])
     if not isinstance(options.time, str | int | None):
         raise InputError("For a table, `time` is the name of a column. Add the times to the table as one.")
     axis, values, labels = arrange(table, options)

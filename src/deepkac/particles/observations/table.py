@@ -82,6 +82,18 @@ class Table:
             where=lambda row: self.where(int(rows[row])),
         )
 
+    def joined(self, positions: list[int]) -> Table:
+        """The table with these columns as one, its last, whose text is theirs with spaces between."""
+        kept = [i for i in range(len(self.names)) if i not in positions]
+        parts = [self.load(i) for i in positions]
+        parts = [part.cast(pa.date32()) if pa.types.is_timestamp(part.type) else part for part in parts]
+        whole = pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), " ")
+        return dataclasses.replace(
+            self,
+            names=[*(self.names[i] for i in kept), " + ".join(self.names[i] for i in positions)],
+            load=lambda position: self.load(kept[position]) if position < len(kept) else whole,
+        )
+
     def cell(self, position: int, row: int) -> str:
         return f"{self.where(row)}, column {self.names[position]!r}"
 
@@ -132,7 +144,7 @@ def from_frame(frame: pd.DataFrame, source: str, stamp: str | None) -> Table:
         series = frame.iloc[:, position]
         if isinstance(series.dtype, pd.PeriodDtype):
             series = series.dt.to_timestamp()
-        series = series.astype("string") if series.dtype == object else series
+        series = series.astype("string") if series.dtype in (object, complex) else series
         return trimmed(pa.array(series, from_pandas=True))
 
     names = [str(name) for name in frame.columns]

@@ -143,7 +143,7 @@ def _usual(whole: dict[str, Days], sample: list[str]) -> list[str]:
     if "my" in orders and len(orders) > 1 and not whole[orders[0]].has_year:  # Dec-20 is a month or a day
         daily = [own for own in orders if own != "my" and _runs_by_days(whole[own], whole["my"])]
         is_one_month = len(set(whole["my"].dates.astype("M8[M]").astype(int) % 12)) == 1
-        orders = daily + ["my"] * (is_one_month or not daily)
+        orders = daily + ["my"] * (is_one_month or not daily or "dm" in daily)
     return orders
 
 

@@ -43,7 +43,7 @@ def count_turns(phase: np.ndarray, owner: np.ndarray, row_order: str | None, cyc
 
 
 def _is_orderly(steps: np.ndarray) -> bool:
-    """Whether every step back is a short step forward across the cycle's end, and most others are short too."""
+    """Whether every step back is a short one forward across the cycle's end, and most others are short."""
     is_long = steps % 1 > 0.5 + 1e-9
     return not (steps < 0).any() or (
         not is_long[steps < 0].any() and 2 * is_long.sum() <= np.count_nonzero(steps)

@@ -14,6 +14,7 @@ EPOCHS = {  # the origin, and the microseconds in one count
 _YEAR, _RECENT = r"((?:18|19|20|21)\d\d)", r"((?:19|20)\d\d)"  # 18 also begins ten digits of Unix time
 _MONTH, _DAY = r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 _HOUR, _MINUTE = r"([01]\d|2[0-4])", r"([0-5]\d)"
+_ANY = r"^(\d{6,14}(\.\d*)?|\d{4}[.,]\d\d?|\d\d?[.,](1[89]|2)\d{0,3})$"
 _EVIDENT = {
     _YEAR + _MONTH: r"\1-\2",
     _YEAR + _MONTH + _DAY: r"\1-\2-\3",
@@ -35,16 +36,20 @@ _LIKELY = {
 
 def spelt_out(distinct: pa.Array, *, expected: bool) -> pa.Array | None:
     """The numbers as dates with separators, if all are dates. `expected` says that the caller wants dates."""
-    first = distinct[:3].cast(pa.string())
-    if not matches(first, r"^(\d{6,14}|\d{4}[.,]\d\d?|\d\d?[.,]\d{1,4})(\.\d+)?$").all():
+    if not matches(_digits(distinct[:100]), _ANY).all():
         return None
-    texts = distinct if is_text(distinct) else pa.array([f"{x:.15g}" for x in distinct.to_pylist()])
-    texts = _with_lost_zeros(pc.replace_substring_regex(texts, r"^(\d{6,})\.0*$", r"\1"))
+    texts = _with_lost_zeros(pc.replace_substring_regex(_digits(distinct), r"^(\d{6,})\.0*$", r"\1"))
     for pattern, template in (_EVIDENT | _LIKELY).items():
         is_trusted = pattern in _EVIDENT or (expected and "q" not in template)  # 2020.1 may also be January
         if matches(texts, f"^{pattern}$").all() and (is_trusted or _jumps(texts)):
             return pc.replace_substring_regex(texts, f"^{pattern}$", template)
     return None
+
+
+def _digits(values: pa.Array) -> pa.Array:
+    if pa.types.is_floating(values.type):
+        return pa.array([f"{value:.15g}" for value in values.drop_null().to_pylist()], pa.string())
+    return values if is_text(values) else pa.array(map(str, values.to_pylist()), pa.string())
 
 
 def _with_lost_zeros(texts: pa.Array) -> pa.Array:
