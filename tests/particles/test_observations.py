@@ -205,6 +205,7 @@ def test_a_single_column_and_a_table_with_no_header(read):
     assert_holds(
         read('Report for 2020\n""\nx\n1.5\n  \nNA\n""\n3\n', dt=1), [[1.5], [NAN], [NAN], [3]], range(4)
     )
+    assert_holds(read("x\n1\n\n3\n\n", dt=1, missing=[""]), [[1], [NAN], [3]], range(3))
     assert_holds(read("0,1\n0.5,1.25\n", time=0, header=0), [[1], [1.25]], [0, 0.5])
 
 

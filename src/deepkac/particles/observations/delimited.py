@@ -42,7 +42,10 @@ def _read(file: TextIO, name: str, options: Options) -> Table:
         used = [i for i in used if name_key(header.names[i]) in wanted]
     titles = sum(any(split(text, header.separator)) and not is_comment(text) for text in header.above)
     notes = [f"Ignored {titles} line(s) above the header."] if titles else []
-    cells, lines = _read_regular(file, name, header, used) or _read_irregular(file, name, header, used, notes)
+    rows = _whole_rows(
+        file, name, header, notes, keeps_blanks=len(header.names) == 1 and "" in options.missing
+    )
+    cells, lines = _read_regular(file, name, header, used) or _read_irregular(rows, name, header, used)
     columns = {i: trimmed(cells[str(i)]) for i in used}
     stamps = (text.partition(STAMP)[2].strip() for text in header.above if text.startswith(f"# {STAMP}"))
     return Table(
@@ -84,12 +87,12 @@ def _read_regular(
 
 
 def _read_irregular(
-    file: TextIO, name: str, header: Header, used: list[int], notes: list[str]
+    rows: Iterable[tuple[int, str]], name: str, header: Header, used: list[int]
 ) -> tuple[pa.Table, Sequence[int]]:
     lines = array.array("q")
 
     def chunks() -> Iterator[bytes]:
-        for batch in itertools.batched(_whole_rows(file, name, header, notes), 4096, strict=False):
+        for batch in itertools.batched(rows, 4096, strict=False):
             lines.extend(number for number, _ in batch)
             yield "".join(f"{text}\n" for _, text in batch).encode()
         if not lines:
@@ -98,7 +101,9 @@ def _read_irregular(
     return _parse(chunks(), header, used), lines
 
 
-def _whole_rows(file: TextIO, name: str, header: Header, notes: list[str]) -> Iterator[tuple[int, str]]:
+def _whole_rows(
+    file: TextIO, name: str, header: Header, notes: list[str], *, keeps_blanks: bool
+) -> Iterator[tuple[int, str]]:
     """The rows below the header, without empty lines, comments and remarks at the end."""
     separator, width = header.separator, len(header.names)
     remarks: list[tuple[int, str]] = []
@@ -106,7 +111,7 @@ def _whole_rows(file: TextIO, name: str, header: Header, notes: list[str]) -> It
     for number, text in itertools.dropwhile(lambda record: record[0] <= header.line, records(file, name)):
         if separator == " " or width == 1 or '"' in text or "#" in text or text.count(separator) != width - 1:
             fields = split(text, separator)
-            if not text.strip(" \x1a") or text.startswith("```"):
+            if not (keeps_blanks or text.strip(" \x1a")) or text.startswith("```"):
                 blanks += not text.strip()
                 continue
             if text.startswith("# ") or (len(fields) != width and (is_comment(text) or not any(fields))):
@@ -122,7 +127,7 @@ def _whole_rows(file: TextIO, name: str, header: Header, notes: list[str]) -> It
         gaps = blanks
         yield number, text
     if gaps and width == 1:
-        notes.append(f"Ignored {gaps:,} empty line(s). To mark a value as missing, write NA.")
+        notes.append(f'Ignored {gaps:,} empty line(s). If they are missing values, pass missing=[""].')
     if remarks:
         notes.append(f"Ignored {len(remarks):,} line(s) of text below the data.")
 
