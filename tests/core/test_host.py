@@ -10,6 +10,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from torch import distributions as dist
@@ -19,7 +20,6 @@ import deepkac as dk
 from deepkac.core.noise import Noise
 from deepkac.core.seeding import Seeded
 from deepkac.particles.catalogue import kuramoto
-from deepkac.particles.observations.times import parse_dates
 from deepkac.pde import catalogue
 
 STORED_SOLUTION = Path(__file__).parents[1] / "stored/v1/solved/solution.pt"
@@ -116,7 +116,8 @@ def test_a_program_under_slurm_finds_its_process_unchanged_and_hears_nothing(tmp
 def test_dates_are_read_with_no_warning_to_hide(monkeypatch, text):
     with warnings.catch_warnings(action="error"), monkeypatch.context() as patch:
         patch.setattr(warnings, "simplefilter", lambda *_, **__: None)
-        assert str(parse_dates([text], None)[0]).startswith("2020-01-13")
+        paths = dk.read_paths(pd.DataFrame({"day": [text], "x": [1.0]}), time="day", time_unit="day")
+    assert str(paths.dates[0]).startswith("2020-01-13")
 
 
 def test_a_solution_leaves_a_process_pool():
