@@ -11,12 +11,13 @@ from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.footprint import Footprint
 from deepkac.pde.logarithm import Exponential, LogEquation, common_sign
-from deepkac.pde.pilot import run_pilot
+from deepkac.pde.pilot import Pilot, run_pilot
 from deepkac.pde.solution import Solution
 from deepkac.pde.solvers.base import Job, Solver
 
 _WIDE = 1e-2  # a relative half-width at which the equation's other form is worth a try
 _HEAVY_TAIL = 2.0  # g's standard deviation over its mean
+_MEANINGLESS = 10  # a half-width this many times u's scale
 _STIFF = 3.5  # T·|∂f/∂y|, by whose exponential f can multiply u
 
 
@@ -55,6 +56,7 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
             answer, pilot, 0.0, equation.x0, effort=job.effort, seed=job.seed, tolerance=tolerance
         )
         value, driverless = bar.value, bar.driverless
+        _require_meaning(value, driverless, pilot, answer)
         diagnostics |= {
             name: float(part) for name, part in vars(bar).items() if not isinstance(part, Estimate)
         }
@@ -72,6 +74,15 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
         traits=pilot.traits,
         recipe=None,
     )
+
+
+def _require_meaning(value: Estimate, driverless: Estimate, pilot: Pilot, answer: FunctionAnswer | PathAnswer) -> None:
+    size = max(pilot.u_scale + float(pilot.g[-1].abs().mean()), abs(driverless.mean))
+    if value.half_width > _MEANINGLESS * size and value.half_width > abs(value.mean) / 2 and not isinstance(answer, Exponential):
+        raise NumericalError(
+            f"The solver cannot vouch for its answer: the value is only known to be {value}, which says nothing "
+            f"beside g's size of {size:.2g}. Try a higher effort."
+        )
 
 
 def _forms(job: Job) -> Iterator[Job]:

@@ -61,8 +61,9 @@ class Exponential(FunctionAnswer):
 
 
 def common_sign(pilot: Pilot) -> float:
-    """±1 if g has that sign wherever the pilot looked, and hides nothing beyond; otherwise 0."""
-    return float((pilot.g > 0).all()) - float((pilot.g < 0).all())
+    """±1 if g has that sign on all the pilot's paths, and the other nowhere in the search; otherwise 0."""
+    least, greatest = pilot.findings.extent
+    return float(least >= 0 and (pilot.g > 0).all()) - float(greatest <= 0 and (pilot.g < 0).all())
 
 
 def as_solved(answer: FunctionAnswer) -> FunctionAnswer:

@@ -41,11 +41,12 @@ def error_bar(
         answer, in_units = as_solved(answer), lambda bar: replace(exponentiated(bar, sign), driverless=without_f)
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
     budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
-    driverless, bars = Driverless(answer.equation, pilot, t, x, seed), list[ErrorBar]()
-    refusal = None
+    driverless = Driverless(answer.equation, pilot, t, x, seed)
+    bars, refusal = dict[Survey, ErrorBar](), None
     for sampler in _samplers(answer, pilot, t, x):
         try:
-            bars.append(bar := _spend(Survey(sampler, driverless, budget.points, seed), budget, tolerance, in_units))
+            survey = Survey(sampler, driverless, budget.points, seed)
+            bars[survey] = bar = in_units(survey.error_bar())
         except NumericalError as error:
             refusal = refusal or error
             continue
@@ -53,8 +54,9 @@ def error_bar(
             break
     if refusal and not bars:
         raise refusal
-    best = min(bars, key=lambda bar: bar.value.half_width)
-    return replace(best, value=reconciled([bar.value for bar in bars]))
+    best = min(bars, key=lambda survey: bars[survey].value.half_width)
+    bars[best] = _narrowed(best, bars[best], budget, tolerance, in_units)
+    return replace(bars[best], value=reconciled([bar.value for bar in bars.values()]))
 
 
 def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> Iterator[Sampler]:
@@ -66,13 +68,13 @@ def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Te
     yield ByIncrements(answer, pilot, t, x)
 
 
-def _spend(
-    survey: Survey, budget: ErrorBarBudget, tolerance: float | None, in_units: Callable[[ErrorBar], ErrorBar]
+def _narrowed(
+    survey: Survey, bar: ErrorBar, budget: ErrorBarBudget, tolerance: float | None, in_units: Callable[[ErrorBar], ErrorBar]
 ) -> ErrorBar:
-    bar, points = in_units(survey.error_bar()), float(budget.points)
+    points = float(budget.points)
     if tolerance is None:
         excess = bar.sampling / (budget.aim * abs(bar.value.mean) or 1e-300)
-        if points < budget.most_points and excess > 1:
+        if points < budget.most_points and excess > 1 and bar.sampling > bar.linearisation / 4:
             survey.extend(int(min(points * min(excess, 10) ** 2, budget.most_points)))
             bar = in_units(survey.error_bar())
         return bar

@@ -23,6 +23,7 @@ from deepkac.pde.proposal import Draws, Proposal
 
 ROUNDING = 4 * torch.finfo(torch.float32).eps  # of the value; networks work in float32
 _FEWEST_PATHS = 512
+_MOST_CONTRACTION = 2.0
 
 
 @dataclass(frozen=True)
@@ -113,9 +114,10 @@ class Survey:
         # The probes' noise, and the quadrature's, add to the variance without being errors in z.
         signal = max(squares.mean - probes.mean, 0.0) + self.weighting.far_variance
         most = signal + 2 * math.hypot(squares.stderr, probes.stderr)
+        common = most - (self.weighting.far_variance if self.weighting.proposal else 0.0)
         likely = max(signal - max(self.quadrature_squares.mean, 0.0), 0.0)
         y_error = math.hypot(values.mean - self.own_value, math.sqrt(most), self.remainder.typical_error)
-        centre, (low, high) = self.remainder.likely(likely), self.remainder.range(most)
+        centre, (low, high) = self.remainder.likely(likely), self.remainder.range(common, most)
         # Each of Newton's steps shrinks the error by about this factor, if it converges at all.
         contraction = max(-low, high) / (y_error + 100 * ROUNDING * abs(values.mean) or 1.0)
         self.y_error = y_error
@@ -124,7 +126,7 @@ class Survey:
     def _linearisation(self) -> tuple[float, float]:
         """The likely remainder of Newton's step, and how far from it the true one may be."""
         centre, low, high, contraction = self._remainder()
-        if not contraction < 0.75:
+        if not contraction < _MOST_CONTRACTION:
             raise NumericalError(
                 f"The solver cannot vouch for its answer, {self.own_value:.6g}: its error, about "
                 f"{self.y_error:.2g}, is too large for so non-linear an f. Try a higher effort."
@@ -179,7 +181,9 @@ class Survey:
         if checks is not None:
             if not self.values.count:
                 self._begin(draw, checks, noise)
-            effects = self.weighting.adjusted(checks.step_effects, checks.martingale_effects)
+            effects = checks.step_effects
+            if checks.martingale_effects is not None:
+                effects = effects + self.step_returned * checks.martingale_effects
             self.step_effects.add(weighted(effects, sample.draws))
             self.probe_squares.add(_of_common_paths(checks.probe_squares, sample.draws))
             self.quadrature_squares.add(_of_common_paths(checks.quadrature_squares, sample.draws))
@@ -192,10 +196,12 @@ class Survey:
         (sample, twins, _), trail = draw, checks.trail
         weights = _of_common_paths(torch.ones_like(sample.values), sample.draws)
         self.typical = float(mean_over_ranks(_of_common_paths(sample.values, sample.draws).sum() / weights.sum()))
-        if sample.draws is not None:
-            weights = weighted(torch.ones_like(sample.values), sample.draws).to(trail.t)
-            trail = replace(trail, weights=trail.weights * weights, terms=(trail.terms * weights).nan_to_num(0, 0, 0))
-        self.remainder = Remainder(self.equation, trail, noise)
+        self.remainder = Remainder(self.equation, trail, sample.draws and sample.draws.log_weights.exp(), noise)
+        self.step_returned = 0.0
+        if checks.martingale_effects is not None:  # its mean is zero, so any share of it may be taken out
+            effects, changes = (weighted(part, sample.draws) for part in (checks.step_effects, checks.martingale_effects))
+            cross, square = mean_over_ranks(torch.stack([effects @ changes, changes @ changes]))
+            self.step_returned = float((-cross / square).nan_to_num(0.0, 0.0, 0.0).clamp(0, 1))
         # Undoing a strong tilt takes weights so uneven that no sample shows their variance.
         twins = twins if self.remainder.tilt_energy < 1 else None
         nodes, values = self.sampler.nodes(self.level), self.weighting.estimates(sample)

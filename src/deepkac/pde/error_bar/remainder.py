@@ -7,9 +7,10 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks
-from deepkac.pde.calculus import dot, tail_sums, unit
+from deepkac.pde.calculus import dot, exponential_mean, tail_sums, unit
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.samplers import Trail
+from deepkac.pde.error_bar.weighting import RARE_WEIGHT
 
 _POINTS = 2048
 
@@ -21,45 +22,60 @@ class Remainder:
     direction is not: a random one gives the likely remainder, and those that f can single out give a range.
     """
 
-    def __init__(self, equation: Equation, trail: Trail, noise: Noise) -> None:
-        paths = min(trail.t.shape[1], max(32, _POINTS // len(trail.t)))
+    def __init__(self, equation: Equation, trail: Trail, path_weights: Tensor | None, noise: Noise) -> None:
+        """`path_weights` (B,) are those of importance sampling, if any."""
+        nodes, paths = len(trail.t), min(trail.t.shape[1], max(32, _POINTS * (1 if path_weights is None else 4) // len(trail.t)))
+        shares = torch.ones_like(trail.t[0, :paths]) if path_weights is None else path_weights[:paths].to(trail.t)
         parts = (trail.t, trail.x, trail.y, trail.z, trail.discounts, trail.weights)
-        t, x, self.y, self.z, gamma, weights = (part[:, :paths].flatten(0, 1) for part in parts)
+        t, x, self.y, self.z, gamma, self.steps = (part[:, :paths].flatten(0, 1) for part in parts)
         self.f = lambda y, z: equation.f(t, x, y, z).detach()
         f, self.growth, self.tilt = equation.linearised(t, x, self.y, self.z)
-        self.base, self.weights = f.detach(), (gamma * weights).double() / paths
-        self.tilt_energy = float(mean_over_ranks(weights @ dot(self.tilt, self.tilt))) / paths
+        weights, self.nodes = self.steps * shares.repeat(nodes) / paths, nodes
+        self.base, self.weights = f.detach(), (gamma * weights).double().nan_to_num(0.0, 0.0, 0.0)
+        self.tilt_energy = float(mean_over_ranks(weights @ dot(self.tilt, self.tilt)))
 
         # An error that Γ has magnified on its way back to the start was smaller where it arose.
         self.shape = 1 / gamma.clamp(min=1)
-        self.exposure = float(mean_over_ranks(weights @ (gamma * self.shape).square())) / paths
-        later_terms = tail_sums(trail.terms[1:].mean(1))
-        self.mean_error = (later_terms / trail.discounts.mean(1)).repeat_interleave(paths)
-        self.typical_error = float(mean_over_ranks(later_terms.square().mean().sqrt()))
+        self.exposure = float(mean_over_ranks(weights @ (gamma * self.shape).square().nan_to_num(0.0, 0.0, 0.0)))
+        terms, discounts = (
+            (part if path_weights is None else (part * path_weights).nan_to_num(0.0, 0.0, 0.0).to(t)).mean(1)
+            for part in (trail.terms[1:], trail.discounts)
+        )
+        self.mean_error = (tail_sums(terms) / discounts).nan_to_num(0.0, 0.0, 0.0).repeat_interleave(paths)
+        self.typical_error = float(mean_over_ranks(tail_sums(terms).square().mean().sqrt()))
+        # A rare path's error is nothing like the usual one, and its own later terms are the only guide to it.
+        own_errors = tail_sums(trail.terms[1:, :paths]) / trail.discounts[:, :paths]
+        self.rare_error = (own_errors * (shares < RARE_WEIGHT)).nan_to_num(0.0, 0.0, 0.0).flatten()
         random = unit(noise.normal(*self.z.shape))
         bend = equation.linearised(t, x, self.y, self.z + 0.1 * self.z.norm(dim=-1, keepdim=True) * random)[2]
         self.directions = [random, unit(self.z), unit(self.tilt), unit(bend - self.tilt)]
 
     def likely(self, variance: float) -> float:
         z_step = self._z_error(variance) * self.directions[0]
-        return float(mean_over_ranks(self._integral(0.0, z_step) + self._integral(0.0, -z_step))) / 2
+        return float(mean_over_ranks(self.weights @ (self._gaps(0.0, z_step) + self._gaps(0.0, -z_step)))) / 2
 
-    def range(self, variance: float) -> tuple[float, float]:
-        y_error = torch.hypot(self.mean_error, math.sqrt(variance) * self.shape)
-        integrals = [
-            self._integral(y_sign * y_error, z_sign * self._z_error(variance) * direction)
-            for direction in self.directions
-            for y_sign in (1, -1)
-            for z_sign in (1, -1)
-        ]
+    def range(self, y_variance: float, z_variance: float) -> tuple[float, float]:
+        y_error = torch.hypot(self.mean_error, math.sqrt(y_variance) * self.shape)
+        z_steps = [sign * self._z_error(z_variance) * direction for direction in self.directions for sign in (1, -1)]
+        integrals = []
+        for y_step in (self.rare_error + y_error, self.rare_error - y_error):
+            in_y = self._gaps(y_step, 0.0)
+            own_part = self.weights @ (in_y * self._feedback(in_y / y_step))
+            integrals += [own_part + self.weights @ (self._gaps(y_step, step) - in_y) for step in z_steps]
         low, high = mean_over_ranks(torch.stack(integrals)).aminmax()
         return float(low), float(high)
+
+    def _feedback(self, growth: Tensor) -> Tensor:
+        """A gap in y acts as this extra ∂f/∂y, which damps or magnifies later gaps. A stiff f would else seem vast."""
+        exponents = (growth.nan_to_num(0.0, 0.0, 0.0) * self.steps).view(self.nodes, -1)
+        return ((exponents.cumsum(0) - exponents).clamp(max=30).exp() * exponential_mean(exponents.clamp(max=30))).flatten()
 
     def _z_error(self, variance: float) -> Tensor:
         return math.sqrt(variance / (self.exposure or 1.0)) * self.shape[:, None]
 
-    def _integral(self, y_step: Tensor | float, z_step: Tensor) -> Tensor:
+    def _gaps(self, y_step: Tensor | float, z_step: Tensor | float) -> Tensor:
         y, z = self.y + y_step, self.z + z_step
-        gaps = self.f(y, z) - self.base - self.growth * (y - self.y) - dot(self.tilt, z - self.z)
+        f = self.f(y, z)
+        gaps = f - self.base - self.growth * (y - self.y) - dot(self.tilt, z - self.z)
         # A step may leave f's domain, where u itself cannot be.
-        return self.weights @ gaps.nan_to_num(0.0, 0.0, 0.0).double()
+        return gaps.nan_to_num(0.0, 0.0, 0.0).double()

@@ -33,11 +33,8 @@ class Weighting:
     returned: float = 0.0
     far_variance: float = 0.0  # what paths too rare for plain sampling add, as f's curvature weighs them
 
-    def adjusted(self, values: Tensor, martingale: Tensor | None) -> Tensor:
-        return values if martingale is None else values + self.returned * martingale
-
     def estimates(self, sample: Sample) -> Tensor:
-        values = self.adjusted(sample.values, sample.martingale)
+        values = sample.values if sample.martingale is None else sample.values + self.returned * sample.martingale
         return values if sample.draws is None else self.centre + weighted(values - self.centre, sample.draws)
 
 

@@ -11,14 +11,18 @@ from torch.nn.functional import silu
 class Clock(nn.Module):
     """Powers (5, B) of the share of time that remains: 1, itself, a root at each end, and nearly its log.
 
-    `blur` is the finest share that they resolve near T.
+    `blur` is the finest share that they resolve near T. With `events`, a rising list of remaining shares and
+    a list of levels, the root at the start gives way to the broken line through them, which u may follow.
     """
 
     size = 5
     table: Tensor
 
-    def __init__(self, blur: float) -> None:
+    events: Tensor | None
+
+    def __init__(self, blur: float, events: list[list[float]] | None) -> None:
         super().__init__()
+        self.register_buffer("events", events and torch.tensor(events), persistent=False)
         rows = [  # offset, slope, power, gain, shift
             [1.0, 0.0, 1.0, 1.0, 0.0],
             [1.0, 1.0, 1.0, 2.0, -3.0],
@@ -30,7 +34,13 @@ class Clock(nn.Module):
 
     def forward(self, remaining: Tensor) -> Tensor:
         offset, slope, power, gain, shift = self.table
-        return torch.addcmul(shift, gain, (torch.addcmul(offset, slope, remaining).log() * power).exp())
+        rows = torch.addcmul(shift, gain, (torch.addcmul(offset, slope, remaining).log() * power).exp())
+        if self.events is None:
+            return rows
+        knots, levels = self.events
+        cell = torch.bucketize(remaining.detach(), knots[1:-1])
+        share = (remaining - knots[cell]) / knots.diff()[cell].clamp(min=1e-7)
+        return torch.cat([rows[:3], torch.lerp(levels[cell], levels[cell + 1], share)[None], rows[4:]])
 
 
 def _log_gains(count: int, power: float, level: float) -> Tensor:

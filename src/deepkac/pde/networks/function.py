@@ -22,11 +22,11 @@ class StructuredFunction(SmoothAnswer):
     g_mean: Tensor
     scale: Tensor
 
-    def __init__(self, equation: Equation, *, rough: bool, faded: bool, width: int, depth: int) -> None:
-        super().__init__(equation, rough=rough, faded=faded, width=width, depth=depth)
+    def __init__(self, equation: Equation, *, rough: bool, faded: bool, width: int, depth: int, events: list[list[float]] | None = None) -> None:
+        super().__init__(equation, rough=rough, faded=faded, width=width, depth=depth, events=events)
         self.rough, self.faded, self.coordinates = rough, faded, Coordinates(equation)
         self.network = StructuredNetwork(
-            equation.dim, rough=rough, logarithmic=self.coordinates.logarithmic, width=width, depth=depth
+            equation.dim, rough=rough, logarithmic=self.coordinates.logarithmic, width=width, depth=depth, events=events
         ).to(equation.device, torch.float32)
         self.register_buffer("g_mean", equation.x0.new_zeros(()))
         self.register_buffer("scale", equation.x0.new_ones(()))

@@ -24,9 +24,9 @@ class StructuredNetwork(nn.Module):
     feature_gain: Tensor
     log_spread: Tensor
 
-    def __init__(self, dim: int, *, rough: bool, logarithmic: bool, width: int, depth: int) -> None:
+    def __init__(self, dim: int, *, rough: bool, logarithmic: bool, width: int, depth: int, events: list[list[float]] | None) -> None:
         super().__init__()
-        self.rough, self.clock = rough, Clock(1e-3 if rough else 1e-2)
+        self.rough, self.clock = rough, Clock(1e-3 if rough else 1e-2, events)
         self.ridges = nn.Parameter(torch.zeros(min(dim, _RIDGES), dim))
         # Under a geometric motion ξ is log x, and baskets are sums of x itself.
         self.baskets = nn.Parameter(torch.zeros(min(dim, _BASKETS), dim)) if logarithmic else None
@@ -94,7 +94,7 @@ class StructuredNetwork(nn.Module):
         standing_out = _above_bulk(shares, len(self.ridges))
         diffuse = (1 - shares[: len(self.ridges)] @ standing_out.square()).clamp(min=0).sqrt()
         relevance = [
-            xi.new_tensor([1, 0.7, 0.5, 0.5, 0.2]),
+            xi.new_tensor([1, 0.7, 0.5, 0.5 if self.clock.events is None else 1.0, 0.2]),
             standing_out,
             diffuse * xi.new_tensor([1, 0, 0, 0]),
         ]

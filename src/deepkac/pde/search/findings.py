@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from deepkac.core.errors import NumericalError
 from deepkac.core.noise import Noise
 from deepkac.pde.calculus import dot, gradients, unit
 from deepkac.pde.equation import Equation
@@ -49,7 +50,8 @@ class Findings:
     curvature: float  # of f in z, over long distances
     goal: Goal | None
     has_barrier: bool  # whether a control's far gain lies beyond places that are worse than staying
-    rare_share: float  # about how much of E|g| + E∫|f| comes from beyond three standard deviations
+    rare_share: float  # about how much of E|g| or E∫|f| comes from beyond three standard deviations
+    extent: tuple[float, float]  # the least and the greatest g on any ray
     places: tuple[Tensor, Tensor]  # t (B,) and x (B, d) of the features
 
 
@@ -85,7 +87,7 @@ class Search:
         spread = equation.process.chart(rays[:, 0]).std(1).amax(0)
         self.spread = spread.where(spread > 0, 1.0)
         indices = torch.arange(rays.shape[2], device=rays.device)
-        rough, _ = self._follow(lambda t, x: equation.g(x), rays, torch.full_like(indices, last))
+        rough, g = self._follow(lambda t, x: equation.g(x), rays, torch.full_like(indices, last))
         dates = self._driver_dates(len(indices))
         sharp, values = self._follow(self._driver(self.y), rays, dates)
         change = 1e-2 * (abs(self.y) + self.scale)
@@ -93,7 +95,7 @@ class Search:
         stiffness = float(((values - other)[:2] / change).nan_to_num(0.0, 0.0, 0.0).max())
         t, x = (torch.cat(column) for column in zip(*self.places, strict=True))
         return Findings(
-            self._proposal(), rough, sharp or moved, _has_spike(values[:2]), stiffness, self.curvature, self.goal, self.has_barrier, self.rare_share, (t, x)
+            self._proposal(), rough, sharp or moved, _has_spike(values[:2]), stiffness, self.curvature, self.goal, self.has_barrier, self.rare_share, tuple(map(float, g.nan_to_num(0.0).aminmax())), (t, x)
         )
 
     def _driver(self, y: float) -> Field:
@@ -179,16 +181,22 @@ class Search:
         xi = torch.lerp(self.knots[:-1, None], self.knots[1:, None], shares).flatten().double()
         t = self.times[line.date].expand(len(x))
         values, middle = field(t, x).double(), len(xi) // 2
-        masses = ((values - values[middle]).abs().log() - xi.square() / 2).nan_to_num(-math.inf, -math.inf)
-        if masses.max() > -math.inf:
-            total = max(float(masses.exp().sum()) / _POINTS, 0.0) + abs(float(values[middle]))
-            self.rare_share = max(self.rare_share, float(masses[xi.abs() > 3].exp().sum()) / _POINTS / (total or 1))
+        masses = ((values - values[middle]).abs().log() - xi.square() / 2).nan_to_num(-math.inf, math.inf, -math.inf)
+        overflows = (values[1:].isinf() != values[:-1].isinf()) & (masses[1:].minimum(masses[:-1]) > masses[values.isfinite()].max() - 10)
+        if overflows.any():
+            raise NumericalError(
+                f"g or f overflows {self.equation.dtype} on rare paths that decide the value, or the value is "
+                "infinite. Give x0 as float64, or state the equation in other units."
+            )
+        masses = masses.where(values.isfinite(), -math.inf)
+        total = float(masses.exp().sum()) + _POINTS * abs(float(values[middle]))
+        self.rare_share = max(self.rare_share, float(masses[xi.abs() > 3].exp().sum()) / (total or 1))
         for peak in _peaks(masses):
             if abs(xi[peak]) > _RARE:
                 self._add(line, float(masses[peak]), float(xi[peak]), 1.0)
         curvature = self._curvature(t[:1], x[middle, None], line.direction, values)
         self.curvature = max(self.curvature, curvature, key=abs)
-        gains = (curvature * (values - values[middle]) - xi.square() / 2).nan_to_num(-math.inf, -math.inf)
+        gains = (curvature * (values - values[middle]) - xi.square() / 2).nan_to_num(-math.inf, -math.inf, -math.inf)
         for peak in _peaks(gains) if curvature else []:
             if abs(xi[peak]) > _RARE and gains[peak] > -15:
                 value = float(values[middle] + gains[peak] / curvature)

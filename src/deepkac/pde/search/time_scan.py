@@ -25,19 +25,19 @@ def scan_time(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, 
     """The timeline of the equation at the first few of the points x (B, d), with y and z (m,). `scale` is u's."""
     times = torch.linspace(0, equation.horizon, TIMES + 1, dtype=torch.float64).to(x)
     points = torch.arange(max(1, min(len(x), 8, 256 // equation.dim)), device=x.device)
-    jumps, pulses, rounding = [times[:0]], [times[:0]], 0.0
+    jumps, pulses, rounding, activity = [times[:0]], [times[:0]], 0.0, torch.zeros_like(times, dtype=torch.float64)
     for signal in _signals(equation, x, y, z, scale, noise):
         if not _reads_time(signal, times[: len(points)], points):
             continue
         values = _sampled(signal, times, points, _CHUNK_NUMBERS // equation.dim)
         size = values.abs().mean(1, keepdim=True) + 1
-        steps = _jumps(values / size)
+        steps, activity = _jumps(values / size), activity + (values / size).abs().mean(0)
         rows, columns = steps.nonzero().T
         places = _located(signal, times[columns], times[columns + 1], points[rows])
         jumps.append(places)
         rounding += float(steps.abs().sum(1).max()) * torch.finfo(x.dtype).eps / 2
         pulses.append(times[_pulses(values / size - pad(steps.cumsum(1), (1, 0)))])
-    return _timeline(torch.cat(jumps), torch.cat(pulses), rounding, equation.horizon)
+    return _timeline(torch.cat(jumps), torch.cat(pulses), rounding, times, activity)
 
 
 def _signals(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, noise: Noise) -> list[Signal]:
@@ -125,15 +125,21 @@ def _pulses(values: Tensor) -> Tensor:
     return torch.cat(found) if found else values.new_zeros(0, dtype=torch.long)
 
 
-def _timeline(jumps: Tensor, pulses: Tensor, rounding: float, horizon: float) -> Timeline:
-    jumps, pulses = (times[(times > 1e-7 * horizon) & (times < horizon)].unique() for times in (jumps, pulses))
+def _timeline(jumps: Tensor, pulses: Tensor, rounding: float, times: Tensor, activity: Tensor) -> Timeline:
+    horizon = float(times[-1])
+    jumps, pulses = (found[(found > 1e-7 * horizon) & (found < horizon)].unique() for found in (jumps, pulses))
     breaks = torch.cat([jumps, pulses]).unique()
     if len(breaks) > _MOST_BREAKS:
         raise NumericalError(
             f"f, the drift or the diffusion changes abruptly at over {_MOST_BREAKS:,} times, which is more "
             "than a grid can follow. Average it over time, or shorten the horizon."
         )
-    ends = breaks.new_tensor([0.0, horizon])
-    gaps = (torch.cat([ends[:1], times, ends[1:]]).diff().min() for times in (jumps, pulses))
-    brief = any(gap < horizon / parts for gap, parts in zip(gaps, (64, 200), strict=True))
-    return Timeline(breaks, brief, rounding)
+
+    def gaps(inner: Tensor) -> Tensor:
+        return torch.cat([times[:1], inner, times[-1:]]).diff() / horizon
+
+    if gaps(jumps).min() > 1 / 64 and gaps(pulses).min() > 1 / 200:
+        return Timeline(breaks, None, rounding)
+    amounts = activity.new_zeros(len(breaks) + 1).index_add_(0, torch.bucketize(times, breaks, right=True), activity)
+    totals = ((amounts + 1e-9) * (gaps(breaks) <= 1 / 64)).cumsum(0)
+    return Timeline(breaks, (totals / totals[-1])[:-1].to(breaks), rounding)

@@ -11,6 +11,7 @@ from torch.nn.utils import parameters_to_vector
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import FunctionAnswer
 from deepkac.pde.effort import batch_factor
+from deepkac.pde.equation import Equation
 from deepkac.pde.logarithm import Exponential, LogEquation
 from deepkac.pde.networks.function import StructuredFunction
 from deepkac.pde.networks.settings import Network
@@ -76,10 +77,11 @@ class FixedPoint(LabelFitting):
         self.network = Network(**shape)
         self.learner = StructuredFunction(
             job.equation,
-            rough=job.pilot.rough,
+            rough=job.pilot.rough or job.pilot.brief,
             faded=job.pilot.wild_start,
             width=shape["width"],
             depth=shape["depth"],
+            events=_events(job.equation),
         )
         self.learner.start_from(job.pilot)
         self.register_buffer("mean_weights", parameters_to_vector(self.learner.parameters()).detach())
@@ -125,3 +127,12 @@ class FixedPoint(LabelFitting):
         self.paths = given.get("paths", math.ceil(budget.points * factor / self.nodes))
         self.batch = given.get("batch", round(budget.batch * factor**0.5))
         self.fits = given.get("fits", max(1, round(self.paths * self.nodes / self.batch)))
+
+
+def _events(equation: Equation) -> list[list[float]] | None:
+    """The progress of brief events against the share of time that remains, as the network's clock takes it."""
+    breaks, progress = equation.timeline.breaks, equation.timeline.progress
+    if progress is None:
+        return None
+    remaining = ((equation.horizon - breaks) / equation.horizon).flip(0).tolist()
+    return [[0.0, *remaining, 1.0], [-1.0, *(1 - 2 * progress).flip(0).tolist(), 1.0]]
