@@ -37,6 +37,7 @@ lazy from .pde.processes import CIR as CIR
 lazy from .pde.processes import Brownian as Brownian
 lazy from .pde.processes import Diffusion as Diffusion
 lazy from .pde.processes import GeometricBrownian as GeometricBrownian
+lazy from .pde.processes import Heston as Heston
 lazy from .pde.reference import Benchmark as Benchmark
 lazy from .pde.reference import Reference as Reference
 lazy from .pde.solution import ExtrapolationWarning as ExtrapolationWarning

@@ -28,7 +28,7 @@ def per_coordinate(name: str, value: Tensor, x0: Tensor) -> Tensor:
     """`value` as (d,), in x0's dtype and on its device."""
     if value.shape not in ((), (1,), x0.shape):
         raise InputError(
-            f"{name} has shape {tuple(value.shape)}, but x0 has d = {len(x0)} coordinates. "
+            f"{name} has shape {tuple(value.shape)}, but it applies to {len(x0)} coordinates of x0. "
             "Give one number, or one for each coordinate."
         )
     return value.to(x0).expand_as(x0).contiguous()
@@ -95,7 +95,7 @@ def require_finite(call: str, result: Tensor, arguments: dict[str, Tensor]) -> N
     bad_rows = (~result.isfinite()).reshape(len(result), -1).any(-1).nonzero()
     if len(bad_rows):
         row = int(bad_rows[0])
-        place = ", ".join(f"{key} = {_abridged(value[row])}" for key, value in arguments.items())
+        place = ", ".join(f"{key} = {abridged(value[row])}" for key, value in arguments.items())
         raise InputError(
             f"{call} is not finite at {place}. It must be finite wherever the process can go: clamp the "
             "argument of a log, root or division, or choose a process that stays in its domain."
@@ -108,6 +108,6 @@ def _fits(result: Tensor, shape: dict[str, int | None]) -> bool:
     )
 
 
-def _abridged(value: Tensor) -> str:
+def abridged(value: Tensor) -> str:
     numbers = ", ".join(f"{number:.4g}" for number in value.flatten()[:4].tolist())
     return numbers if value.ndim == 0 else f"({numbers}{', …' * (value.numel() > 4)})"

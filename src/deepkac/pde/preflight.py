@@ -5,14 +5,19 @@ from torch import Tensor
 from deepkac.pde.calculus import value_and_gradient
 from deepkac.pde.equation import Equation
 from deepkac.pde.paths import advance
+from deepkac.pde.step_check import check_determinism
 
 
 def check_functions(equation: Equation) -> None:
     """Call g and f on a few points just off the start, so that a mistake in them is reported at once."""
+    if equation.process.has_own_step:
+        check_determinism(equation)
     noise = equation.noise(0, "check")
     count = min({8, 9, 10} - {equation.dim, equation.noise_dim})  # so that no two axes can be confused
     t = equation.x0.new_full((count,), equation.horizon / 2048)
-    checked_call(equation, t, advance(equation, equation.starts(count, noise), 0 * t, t, 1, noise))
+    x = advance(equation, equation.starts(count, noise), 0 * t, t, 1, noise)
+    equation.process.check(t, x)
+    checked_call(equation, t, x)
 
 
 def checked_call(equation: Equation, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -55,7 +55,8 @@ class PDE:
             raise InputError(f"x0 has dtype {x0.dtype}, which is too coarse. Use float32 or float64.")
         if not isinstance(self.process, Process):
             raise InputError(
-                f"process must be a Brownian, GeometricBrownian, CIR or Diffusion; got {self.process!r}."
+                f"process must be a Brownian, GeometricBrownian, CIR, Heston or Diffusion; "
+                f"got {self.process!r}."
             )
         if self.driver is not None and self.gradient_driver is not None:
             raise InputError("Give either `driver` (f written in z) or `gradient_driver` (in ∇u), not both.")

@@ -1,0 +1,81 @@
+"""The Cox–Ingersoll–Ross process, by Andersen's quadratic-exponential step."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from deepkac.core.errors import InputError
+from deepkac.pde.contract import per_coordinate
+from deepkac.pde.loading import Loading
+from deepkac.pde.processes.base import Process
+from deepkac.pde.processes.coefficients import non_negative
+
+
+class CIR(Process):
+    """dX = rate·(level − X) dt + volatility·√X dW in each coordinate, with or without Feller's condition.
+
+    A step of any length has the true mean and variance, and is never negative. The arguments are numbers, or
+    have one value a coordinate.
+    """
+
+    def __init__(self, rate: Any, level: Any, volatility: Any) -> None:
+        self.rate = non_negative("rate", rate)
+        self.level = non_negative("level", level)
+        self.volatility = non_negative("volatility", volatility)
+
+    def _fit_to(self, x0: Tensor) -> None:
+        # A shared coefficient stays one number, so that what follows from it is worked out once a path.
+        self.rate, self.level, self.volatility = (
+            per_coordinate(name, value := getattr(self, name), x0)[: value.numel()]
+            for name in ("rate", "level", "volatility")
+        )
+        if (x0 < 0).any():
+            raise InputError(
+                "CIR needs starting points that are not negative. Change them, or use Diffusion."
+            )
+        self.reaches_zero = bool((self.volatility.square() > 2 * self.rate * self.level).any())
+
+    def mu(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.rate * (self.level - x)
+
+    def sigma(self, t: Tensor, x: Tensor) -> Loading:
+        return Loading(self.volatility * self.confine(x).sqrt())
+
+    def step(self, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> Tensor:
+        mean, shock = self.transition(x, h[:, None], dw)
+        return self.confine(torch.addcmul(mean, self.volatility, shock))
+
+    def transition(self, x: Tensor, h: Tensor, dw: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean of X after a time h (B, 1), and its departure from that mean over the volatility.
+
+        With ψ the variance over the squared mean, X is the square of a normal where ψ ≤ 1. Beyond, which
+        Feller's condition rules out, it is exponential with an atom at zero. Both are driven by dw.
+        """
+        decay, floor = self.rate * h, torch.finfo(x.dtype).tiny ** 0.5
+        inflow = -self.level * (-decay).expm1()
+        mean = torch.addcmul(inflow, x, (-decay).exp()).clamp(min=floor)
+        # The variance is volatility²·h·mean·share.
+        share = (1 - inflow / 2 / mean) * mean_decay(decay)
+        dispersion = share * (self.volatility.square() * h)
+        root = (1 - (dispersion / mean).clamp(max=1) / 2).sqrt()
+        bend = share / (1 + root)
+        quadratic = torch.addcmul(
+            (2 * root * bend * mean).sqrt() * dw, bend, (dw.square() - h) * (self.volatility / 2)
+        )
+        if not self.reaches_zero:
+            return mean, quadratic
+        scale, normal = (mean + dispersion) / 2, dw * h.clamp(min=floor).rsqrt()
+        exponential = scale * ((mean / scale).log() - torch.special.log_ndtr(-normal)).relu()
+        return mean, quadratic.where(
+            dispersion <= mean, (exponential - mean) / self.volatility.clamp(min=floor)
+        )
+
+    def confine(self, x: Tensor) -> Tensor:
+        return x.clamp(min=torch.finfo(x.dtype).tiny)
+
+
+def mean_decay(decay: Tensor) -> Tensor:
+    """The mean of e⁻ˢ for s from 0 to `decay`, which may be zero."""
+    decay = decay.clamp(min=torch.finfo(decay.dtype).eps ** 2)
+    return -(-decay).expm1() / decay
