@@ -1,5 +1,7 @@
 """Bad input is reported before training, with its cause."""
 
+import math
+
 import pytest
 import torch
 
@@ -36,7 +38,7 @@ def diffusion(sigma):
         ({"terminal": lambda x: x[:, 0].log()}, r"terminal\(x\) is not finite at x = \(-"),
         ({"terminal": lambda x: x.sub_(1).sum(-1)}, "in place"),
         ({"terminal": lambda x: torch.tensor(x.numpy().sum(-1))}, "written in torch"),
-        ({"terminal": lambda x: x[:, 0] // 1}, "It is differentiated"),
+        ({"terminal": lambda x: x[:, 0] // 1}, "fails when it is differentiated"),
         ({"terminal": lambda x: x[:, 0] + x.square().mean()}, "that row alone"),
         ({"driver": lambda t, x, y, z: y - z.norm()}, "that row alone"),
         (
@@ -49,7 +51,21 @@ def diffusion(sigma):
         ),
         ({"driver": lambda t, x, y, z: y[:, None] * z}, r"driver\(t, x, y, z\) returned shape"),
         ({"driver": lambda t, x, y, z: (t * x).sum(-1)}, "raised RuntimeError"),
-        ({"driver": lambda y, z: y}, "raised TypeError"),
+        ({"driver": lambda y, z: y}, r"exactly these arguments, but yours takes \(y, z\)"),
+        ({"terminal": lambda t, x: t}, r"yours takes \(t, x\)"),
+        ({"driver": torch.nn.Linear(3, 1)}, "yours takes"),
+        ({"process": diffusion(lambda x: x)}, r"diffusion\(t, x\) is called with exactly"),
+        ({"terminal": 1.0}, "terminal must be a function"),
+        ({"process": dk.Brownian}, "Call it"),
+        ({"terminal": lambda x: max(x[:, 0], 0)}, "treats it as one number"),
+        ({"terminal": lambda x: math.exp(x[:, 0])}, "treats it as one number"),
+        ({"terminal": lambda x: x[:, 3]}, "expects other shapes"),
+        ({"terminal": lambda x: x[0]}, r"not x\[i\]"),
+        ({"terminal": lambda x: x @ torch.ones(3).double()}, "another dtype"),
+        ({"terminal": lambda x: {}["strike"]}, r"failed for x .*\nIt raised KeyError"),
+        ({"terminal": lambda x: 1j * x[:, 0]}, "complex"),
+        ({"process": diffusion(lambda t, x: 1 + 9 * (x - x.mean(0)).abs())}, "that row alone"),
+        ({"process": dk.Heston(rate=1, level=0.04, volatility=1)}, "positive prices, then"),
         ({"driver": lambda t, x, y, z: y, "gradient_driver": lambda t, x, y, p: y}, "not both"),
         ({"process": dk.Brownian(0, [1, 1, 0]), "gradient_driver": lambda t, x, y, p: p[:, 2]}, "no noise"),
         ({"process": dk.Brownian([0, 0])}, "drift has shape"),

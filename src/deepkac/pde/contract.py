@@ -1,12 +1,17 @@
 """Checks of what users pass in and of what their functions return."""
 
+import re
 from collections.abc import Callable
+from inspect import Signature, signature
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
+
+_CONVERT = "Write `weights.to(x)` for a tensor that it holds."
+_NOT_NUMPY = "must be written in torch, not NumPy. Convert an array that it holds with torch.as_tensor."
 
 
 def as_numbers(name: str, value: Any, dtype: torch.dtype | None = None) -> Tensor:
@@ -17,6 +22,8 @@ def as_numbers(name: str, value: Any, dtype: torch.dtype | None = None) -> Tenso
         raise InputError(
             f"{name} must be a number, or a tensor or list of numbers; got {value!r}."
         ) from error
+    if tensor.is_complex():
+        raise InputError(f"{name} holds complex numbers. Give real ones.")
     if not tensor.is_floating_point():
         tensor = tensor.to(torch.get_default_dtype())
     if tensor.numel() and not torch.stack(tensor.aminmax()).isfinite().all():  # one pass, and no copy
@@ -38,22 +45,14 @@ def call_checked(
     name: str, function: Callable[..., Tensor], arguments: dict[str, Tensor], *shapes: dict[str, int | None]
 ) -> Tensor:
     """Call a user's function, which must return finite numbers in one of the named `shapes`."""
-    call = f"{name}({', '.join(arguments)})"
-    given = ", ".join(f"{key} {tuple(value.shape)}" for key, value in arguments.items())
+    call, given = f"{name}({', '.join(arguments)})", _shapes(arguments)
+    # A plain call comes first, so that only what fails with a graph alone is blamed on autograd.
+    copies = [value.detach().clone() for value in arguments.values()]
     try:
-        with torch.enable_grad():  # solvers differentiate it, in all but t
-            copies = [
-                value.clone().detach().requires_grad_(key != "t").clone() for key, value in arguments.items()
-            ]
+        with torch.no_grad():
             result = function(*copies)
-            if isinstance(result, Tensor) and result.requires_grad:
-                torch.autograd.grad(result.sum(), [c for c in copies if c.requires_grad], allow_unused=True)
     except Exception as error:
-        raise InputError(
-            f"{call} must be written in torch, not NumPy, for dtype {arguments['x'].dtype} on "
-            f"{arguments['x'].device}, in batches: {given}. It is differentiated, so write a step as "
-            f"(x > 0) or x.floor(), and nothing in place.\nIt raised {type(error).__name__}: {error}"
-        ) from error
+        raise _explained(call, _cause(function, arguments, error), error) from error
     if not all(map(torch.equal, copies, arguments.values(), strict=True)):
         raise InputError(f"{call} changes its arguments in place. Write `x = x - 1` for `x -= 1`, and so on.")
     wanted = " or ".join(f"({', '.join(shape)}{',' * (len(shape) == 1)})" for shape in shapes)
@@ -70,16 +69,84 @@ def call_checked(
             hint = (
                 "Use value.expand_as(x) for a constant vector, and value.expand(len(x), -1, -1) for a matrix."
             )
+        elif result.shape in ((), arguments["x"].shape[1:]):
+            hint = "A coordinate is x[:, i], not x[i]; reduce over coordinates only, as in x.sum(-1)."
         elif result.shape[1:] == (1,):
             hint = "Drop the last axis with .squeeze(-1)."
         raise InputError(
             f"{call} returned shape {tuple(result.shape)} for {given}; it must return {wanted}, one row for "
             f"each of the B points. {hint}"
         )
+    if result.is_complex():
+        raise InputError(f"{call} returned complex numbers; it must return real ones. Take .real or .abs().")
+    if result.device != (device := arguments["x"].device):
+        raise InputError(f"{call} returned a tensor on {result.device}, not on {device}. End it with .to(x).")
     require_finite(call, result, arguments)
+    _require_differentiable(call, function, arguments)
+    _require_rows_apart(call, function, arguments, result)
+    return result.detach()
+
+
+def _cause(function: Callable[..., Tensor], arguments: dict[str, Tensor], error: Exception) -> str:
+    """Why a plain call failed, as far as the error tells."""
+    x, given = arguments["x"], _shapes(arguments)
+    text = str(error).lower()
+    if isinstance(error, TypeError) and (declared := _unfit_signature(function, len(arguments))):
+        return (
+            f"is called with exactly these arguments, but yours takes {declared}. Name them all, even those "
+            "that it does not use, and no others."
+        )
+    if "ambiguous" in text or re.search("converted to (python )?scalar", text):
+        return (
+            f"gets a batch of points, {given}, and treats it as one number. Write torch.where for `if`, "
+            "torch.maximum or clamp for max, and torch.exp for math.exp."
+        )
+    if "numpy" in text or "ndarray" in text:
+        return _NOT_NUMPY
+    if "dtype" in text or "scalar type" in text:
+        return f"gets {x.dtype}, and mixes it with another dtype. {_CONVERT}"
+    if "device" in text:
+        return f"gets tensors on {x.device}, and mixes devices. {_CONVERT}"
+    if isinstance(error, IndexError) or re.search("shape|size|dimension|unpack", text):
+        return f"gets {given}, but expects other shapes. A coordinate is x[:, i]; use t[:, None] beside x."
+    return f"failed for {given}."
+
+
+def _unfit_signature(function: Callable[..., Tensor], count: int) -> Signature | None:
+    try:
+        declared = signature(getattr(function, "forward", function))
+    except ValueError:  # a built-in function may have none
+        return None
+    try:
+        declared.bind(*range(count))
+    except TypeError:
+        return declared
+    return None
+
+
+def _require_differentiable(call: str, function: Callable[..., Tensor], arguments: dict[str, Tensor]) -> None:
+    """Solvers differentiate it, in all but t."""
+    try:
+        with torch.enable_grad():
+            copies = [
+                value.clone().detach().requires_grad_(key != "t").clone() for key, value in arguments.items()
+            ]
+            if (result := function(*copies)).requires_grad:
+                torch.autograd.grad(result.sum(), [c for c in copies if c.requires_grad], allow_unused=True)
+    except Exception as error:
+        cause = "fails when it is differentiated. Write a step as (x > 0) or x.floor(), and nothing in place."
+        raise _explained(call, _NOT_NUMPY if "numpy" in str(error).lower() else cause, error) from error
+
+
+def _require_rows_apart(
+    call: str, function: Callable[..., Tensor], arguments: dict[str, Tensor], result: Tensor
+) -> None:
+    half = len(result) // 2 + 1
     with torch.no_grad():
-        half = len(result) // 2 + 1
-        whole, alone = result[:half].double(), function(*(value[:half] for value in arguments.values()))
+        try:
+            whole, alone = result[:half].double(), function(*(value[:half] for value in arguments.values()))
+        except Exception as error:
+            raise _explained(call, "must take a batch of any size, len(x).", error) from error
         if (
             alone.shape != whole.shape
             or ((whole - alone.double()).abs() > 1e-3 * (whole.std() + whole.abs())).float().mean() > 0.2
@@ -88,7 +155,14 @@ def call_checked(
                 f"{call} gives a point another value in another batch. Each row must depend on that row "
                 "alone: reduce over coordinates only, as in x.mean(-1) or z.norm(dim=-1), and draw no noise."
             )
-    return result.detach()
+
+
+def _explained(call: str, cause: str, error: Exception) -> InputError:
+    return InputError(f"{call} {cause}\nIt raised {type(error).__name__}: {error}")
+
+
+def _shapes(arguments: dict[str, Tensor]) -> str:
+    return ", ".join(f"{key} {tuple(value.shape)}" for key, value in arguments.items())
 
 
 def require_finite(call: str, result: Tensor, arguments: dict[str, Tensor]) -> None:

@@ -9,15 +9,43 @@ from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
 from deepkac.pde.calculus import gradients
 from deepkac.pde.contract import call_checked, per_coordinate
-from deepkac.pde.problem import PDE, Box
+from deepkac.pde.problem import PDE, Box, Driver
+from deepkac.pde.rounding import NOTICEABLE, RUINOUS, check_float64, rounding_loss
 
 
 class Equation:
     def __init__(self, pde: PDE, device: torch.device | str | None = "cpu") -> None:
-        """With no `device`, that of x0."""
+        """With no `device`, that of x0. It works in x0's dtype, unless float32 would lose too much."""
         require_instance("pde", pde, PDE)
-        self.x0 = pde.x0.to(usable_device(device, pde.x0.device)).clone()
-        self.horizon, self.dim = pde.horizon, pde.dim
+        self.horizon, self.dim, self.given_dtype = pde.horizon, pde.dim, pde.x0.dtype
+        self._terminal, self._driver, self._gradient_driver = pde.terminal, pde.driver, pde.gradient_driver
+        self.mended_driver: Driver | None = None  # f with differences for the slopes that autograd gets wrong
+        self._start_at(pde, pde.x0.to(usable_device(device, pde.x0.device)))
+        # A subclass transforms another equation, and keeps its precision.
+        if self.dtype == torch.float32 and type(self) is Equation:
+            self._choose_precision(pde)
+
+    def _choose_precision(self, pde: PDE) -> None:
+        try:
+            loss, reason = rounding_loss(self)
+        except Exception:  # a function that cannot be called is reported, with its cause, by the checks
+            return
+        if not loss > NOTICEABLE:
+            return
+        try:
+            self._start_at(pde, pde.unrounded_x0.to(self.device))
+            check_float64(self)
+        except Exception as error:
+            self._start_at(pde, pde.x0.to(self.device))
+            if loss > RUINOUS:
+                raise InputError(
+                    f"{reason}, which float32 cannot resolve, and the functions do not work in float64. Give "
+                    "x0 as float64, write `weights.to(x)` for the tensors that they hold, and do not cast to "
+                    f"float32.\nIn float64: {error}"
+                ) from error
+
+    def _start_at(self, pde: PDE, x0: Tensor) -> None:
+        self.x0 = x0.clone()
         self.device, self.dtype = self.x0.device, self.x0.dtype
         self.process = pde.process.started_at(self.x0)
         self.noise_dim = self.process.noise_dim
@@ -27,12 +55,14 @@ class Equation:
             self.high = per_coordinate("high", self.region.high, self.x0)
             if (self.low > self.high).any():
                 raise InputError("The region's `low` is above its `high`. Swap them.")
-        self._terminal, self._driver, self._gradient_driver = pde.terminal, pde.driver, pde.gradient_driver
 
     def g(self, x: Tensor) -> Tensor:
         return self._terminal(x).to(x.dtype)
 
     def f(self, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        return (self.mended_driver or self.given_f)(t, x, y, z)
+
+    def given_f(self, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         if self._gradient_driver is not None:
             return self._gradient_driver(t, x, y, self.process.sigma(t, x).gradient_from(z)).to(x.dtype)
         return torch.zeros_like(y) if self._driver is None else self._driver(t, x, y, z).to(x.dtype)

@@ -14,6 +14,7 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.irregularity import driver_irregularity, terminal_irregularity
 from deepkac.pde.paths import advance
 from deepkac.pde.preflight import check_functions, checked_call
+from deepkac.pde.slope_check import mend_slopes
 from deepkac.pde.smoothness import Smoothness
 from deepkac.pde.step_count import steps_needed
 
@@ -85,9 +86,11 @@ def _pilot_from(equation: Equation, begin: float, start: Tensor, process_steps: 
     flat_t, flat_x = t.flatten(), x.flatten(0, 1)
     g, g_gradient = checked_call(equation, flat_t, flat_x)
     flat = [flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient)]
+    hides_slope = mend_slopes(equation, *flat)
     arguments, f = [part.unflatten(0, t.shape) for part in flat], equation.f(*flat).view_as(t)
 
     terminal_smoothness, rare_payoff = terminal_irregularity(equation, x)
+    terminal_smoothness = Smoothness.JUMPS if hides_slope else terminal_smoothness
     driver_jumps, rare_driver = driver_irregularity(equation, *arguments)
     spread = float(torch.hypot(g.view_as(t)[-1].std(), equation.horizon * f[-1].std()))
     difficulty = Difficulty.of(equation, [part[-2:].flatten(0, 1) for part in arguments], spread, noise)

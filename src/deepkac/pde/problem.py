@@ -1,7 +1,7 @@
 """The mathematics of a semilinear PDE, and nothing about how to solve it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -30,7 +30,8 @@ class PDE:
 
     `process` gives μ and σ. `terminal(x)` is g. `driver(t, x, y, z)` is f, with z = σᵀ∇u; an f written in ∇u
     goes in `gradient_driver(t, x, y, gradient)` instead, and with neither f is zero. They take t (B,),
-    x (B, d), y (B,) and z (B, m) in x0's dtype, and return (B,). The solution's `value` is u(0, x0);
+    x (B, d), y (B,) and z (B, m) in x0's dtype, or in float64 where float32 would lose the step, and
+    return (B,). The solution's `value` is u(0, x0);
     `region`, a `Box` or a torch distribution, asks for accuracy at other starting points too.
     """
 
@@ -41,9 +42,13 @@ class PDE:
     driver: Driver | None = None
     gradient_driver: Driver | None = None
     region: Box | Distribution | None = None
+    unrounded_x0: Tensor = field(init=False, repr=False)  # in float64, with all the digits that were given
 
     def __post_init__(self) -> None:
         x0 = torch.atleast_1d(as_numbers("x0", self.x0)).clone()
+        object.__setattr__(
+            self, "unrounded_x0", as_numbers("x0", self.x0, torch.float64).reshape(x0.shape).clone()
+        )
         object.__setattr__(self, "x0", x0)
         object.__setattr__(self, "horizon", positive_number("horizon", self.horizon))
         if x0.ndim != 1 or not 1 <= len(x0) <= MAX_DIM:
@@ -53,11 +58,19 @@ class PDE:
             )
         if x0.dtype not in (torch.float32, torch.float64):
             raise InputError(f"x0 has dtype {x0.dtype}, which is too coarse. Use float32 or float64.")
+        if isinstance(self.process, type) and issubclass(self.process, Process):
+            raise InputError(f"process is a class. Call it to make one: {self.process.__name__}(…).")
         if not isinstance(self.process, Process):
             raise InputError(
                 f"process must be a Brownian, GeometricBrownian, CIR, Heston or Diffusion; "
                 f"got {self.process!r}."
             )
+        for name in ("terminal", "driver", "gradient_driver"):
+            if not callable(function := getattr(self, name)) and (function is not None or name == "terminal"):
+                raise InputError(
+                    f"{name} must be a function; got {function!r}. For a constant, return "
+                    "torch.full_like(x[:, 0], value)."
+                )
         if self.driver is not None and self.gradient_driver is not None:
             raise InputError("Give either `driver` (f written in z) or `gradient_driver` (in ∇u), not both.")
         if not isinstance(self.region, Box | Distribution | None):

@@ -92,18 +92,19 @@ def _rounding(states: Tensor) -> Tensor:
 def _failure(equation: Equation, times: Tensor, paths: Tensor) -> NumericalError:
     """The cause, from the last states of the path that goes wrong first."""
     is_finite = paths.isfinite().all(-1)
-    lives, sizes = is_finite.cumprod(0).sum(0), paths.nan_to_num(0.0, 0.0, 0.0).abs().amax((0, 2))
-    worst = sizes.argmax() if is_finite.all() else lives.argmin()
+    lives = is_finite.cumprod(0).sum(0)
+    worst = paths[-1].abs().amax(-1).argmax() if is_finite.all() else lives.argmin()
     last = int(lives[worst]) - 1
     path, t = paths[: last + 1, worst].double(), float(times[last])
     moves = path[-4:, path[-1].abs().argmax()].diff()
     has_run_away = path[-1].abs().max() > 1e6 * (path[: last // 2 + 1].abs().amax(-1).median() + 1e-30)
-    if is_finite.all() or (has_run_away and (moves[1:] * moves[:-1] < 0).any()):
+    has_run_away |= path[-1].abs().max() > torch.finfo(paths.dtype).max ** 0.5
+    if (moves[1:] * moves[:-1] < 0).any() if has_run_away else is_finite.all():
         return NumericalError(
             f"The process is too stiff: its steps overshoot even when there are {len(times) - 1} of them. "
             "Replace a coordinate that reverts so fast by its equilibrium, or shorten the horizon."
         )
-    if has_run_away or path[-1].abs().max() > torch.finfo(paths.dtype).max ** 0.5:
+    if has_run_away:
         return NumericalError(
             f"The process explodes: a path grows beyond all numbers at about t = {t:.3g}. Check the sign of "
             "its drift, or shorten the horizon."

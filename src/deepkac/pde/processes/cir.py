@@ -35,12 +35,17 @@ class CIR(Process):
                 "CIR needs starting points that are not negative. Change them, or use Diffusion."
             )
         self.reaches_zero = bool((self.volatility.square() > 2 * self.rate * self.level).any())
+        self.resolution = self.confine(1e-5 * (self.level + x0))
 
     def mu(self, t: Tensor, x: Tensor) -> Tensor:
         return self.rate * (self.level - x)
 
     def sigma(self, t: Tensor, x: Tensor) -> Loading:
-        return Loading(self.volatility * self.confine(x).sqrt())
+        return Loading(self.volatility * self.root(x))
+
+    def root(self, x: Tensor) -> Tensor:
+        """√X. Where paths rest at zero, its unbounded slope would magnify rounding errors."""
+        return capped_root(self.confine(x), self.resolution) if self.reaches_zero else self.confine(x).sqrt()
 
     def step(self, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> Tensor:
         mean, shock = self.transition(x, h[:, None], dw)
@@ -73,6 +78,14 @@ class CIR(Process):
 
     def confine(self, x: Tensor) -> Tensor:
         return x.clamp(min=torch.finfo(x.dtype).tiny)
+
+
+def capped_root(x: Tensor, resolution: Tensor) -> Tensor:
+    """√x, with the slope of √(x + resolution)."""
+    if not x.requires_grad:
+        return x.sqrt()
+    gentle = (x + resolution).sqrt()
+    return x.detach().sqrt() + (gentle - gentle.detach())
 
 
 def mean_decay(decay: Tensor) -> Tensor:

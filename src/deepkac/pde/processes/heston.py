@@ -9,7 +9,7 @@ from deepkac.core.errors import InputError
 from deepkac.pde.contract import as_numbers, per_coordinate
 from deepkac.pde.loading import Loading
 from deepkac.pde.processes.base import Process
-from deepkac.pde.processes.cir import CIR, mean_decay
+from deepkac.pde.processes.cir import CIR, capped_root, mean_decay
 from deepkac.pde.processes.coefficients import cholesky_factor
 
 
@@ -64,7 +64,7 @@ class Heston(Process):
 
     def sigma(self, t: Tensor, x: Tensor) -> Loading:
         prices, variances = x.chunk(2, -1)
-        root = self.confine(variances).sqrt()
+        root = self.variance.root(variances)
         return Loading(
             torch.cat([prices * root, self.variance.volatility * root], -1), self.factor, self.inverse
         )
@@ -80,8 +80,7 @@ class Heston(Process):
         average = self.confine(variance.level * (1 - kept) + (variances + surprise / ends) * kept)
         apart = price_noise - self.correlation * variance_noise
         # The root's slope is capped at what a step's noise resolves, or its tail would swamp the labels.
-        capped = (average + variance.volatility.square() * h / 4).sqrt()
-        root = capped + (average.sqrt() - capped).detach()
+        root = capped_root(average, variance.resolution + variance.volatility.square() * h / 4)
         growth = (self.drift - average / 2) * h + self.correlation * shock * (2 / ends) + root * apart
         return self.confine(torch.cat([prices * growth.exp(), mean + surprise], -1))
 
