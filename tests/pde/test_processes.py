@@ -120,7 +120,7 @@ def unit_noise(drift):
 
 def test_paths_that_converge_slowly_get_an_affordable_number_of_steps():
     rough = dk.Diffusion(lambda t, x: 0.02 - 0.5 * x.relu(), lambda t, x: 1.1 * x.relu().sqrt())
-    assert steps_for(rough, [0.04]) <= 256
+    assert steps_for(rough, [0.04]) <= 64
     assert steps_for(dk.CIR(1.0, 0.04, 2.0), [0.04]) <= 32
     assert 256 <= steps_for(unit_noise(lambda x: -300 * x)) <= 2048
     assert steps_for(unit_noise(lambda x: -(x**3)), [8.0]) >= 64
@@ -133,7 +133,7 @@ def test_paths_that_converge_slowly_get_an_affordable_number_of_steps():
         (unit_noise(lambda x: 500 * x), "explodes"),
         (unit_noise(lambda x: -1e5 * x), "too stiff"),
         (unit_noise(lambda x: x.log()), r"its drift is not finite at t = .*, x = \(-"),
-        (dk.Diffusion(lambda t, x: -x, lambda t, x: 2 * x.sqrt()), "its diffusion is not finite"),
+        (dk.Diffusion(lambda t, x: 0 * x - 2, lambda t, x: 2 * x.sqrt()), "its diffusion is not finite"),
     ],
 )
 def test_a_process_that_no_step_can_follow_is_refused_with_the_cause(process, message):
@@ -188,29 +188,49 @@ def test_a_subclass_with_its_own_drift_is_stepped_by_it(parent):
     assert_mean(ends(process, [1.0], 8)[:, 0], 1 + 2 * 7 / 8)  # Euler's sum for ∫ t dt
 
 
-@pytest.mark.parametrize(
-    ("changes", "truth", "width"),
-    [
-        (
-            {"process": dk.CIR(1.0, 0.04, 0.6), "driver": lambda t, x, y, z: -x[:, 0] * y, "horizon": 5.0},
-            0.8356442,
-            3e-3,
-        ),
-        (
-            {
-                "process": dk.Heston(**CALIBRATED),
-                "terminal": lambda x: (x[:, 0] - 100).relu(),
-                "x0": [100, 0.04],
-            },
-            4.5752004,
-            0.3,
-        ),
-    ],
-)
-def test_prices_past_fellers_condition(changes, truth, width):
-    settings = {"terminal": lambda x: torch.ones_like(x[:, 0]), "x0": [0.04], "horizon": 1.0}
-    value = dk.solve(dk.PDE(**settings | changes), effort="quick", tolerance=width / 4).value
-    assert abs(value.mean - truth) < 2.3 * value.half_width
+def written_out_heston(root):
+    """On (log S, V), as a user would write it."""
+    mix = torch.tensor([[1.0, 0.0], [-0.7 * 1.1, 1.1 * 0.51**0.5]], dtype=torch.float64)
+    return dk.Diffusion(
+        lambda t, x: torch.stack([-x[:, 1] / 2, 0.5 * (0.04 - x[:, 1])], -1),
+        lambda t, x: root(x[:, 1, None, None]) * mix.to(x),
+    )
+
+
+@pytest.mark.parametrize("root", [torch.sqrt, lambda v: v.clamp(min=1e-12).sqrt()])
+def test_a_diffusion_with_a_root_stays_above_zero_and_keeps_its_correlation(root):
+    x = ends(written_out_heston(root), [0.0, 0.04], 48)
+    assert x[:, 1].min() > 0
+    assert_mean(x[:, 1], 0.04)
+    assert_mean((x[:, 0].exp() - 0.7).relu(), heston_call(0.7, 2.0, 0.04, **CALIBRATED))
+
+
+def test_zero_is_crossed_when_the_drift_or_a_later_noise_leads_across_it():
+    falling = dk.Diffusion(lambda t, x: 0 * x - 1, lambda t, x: x.relu().sqrt())
+    assert_mean(ends(falling, [0.1], 8)[:, 0], -1.9)
+    later = dk.Diffusion(lambda t, x: 0 * x, lambda t, x: (x.relu() + (t[:, None] >= 1)).sqrt())
+    assert ends(later, [0.1], 8).quantile(0.3) < -0.3
+
+
+def test_a_bond_past_fellers_condition():
+    pde = dk.PDE(
+        process=dk.CIR(1.0, 0.04, 0.6),
+        driver=lambda t, x, y, z: -x[:, 0] * y,
+        terminal=lambda x: torch.ones_like(x[:, 0]),
+        x0=[0.04],
+        horizon=5.0,
+    )
+    value = dk.solve(pde, effort="quick", solver=dk.FixedPoint(steps=32, paths=192)).value
+    assert abs(value.mean - 0.8356442) < 2.3 * value.half_width < 5e-3
+
+
+def test_a_payoff_that_jumps_is_priced_where_the_noise_vanishes():
+    """Its labels divide by σ. The digital is minus the call's slope in the strike."""
+    low, high = (heston_call(strike, 1.0, 0.04, **CALIBRATED) for strike in (0.999, 1.001))
+    pde = dk.PDE(process=dk.Heston(**CALIBRATED), terminal=lambda x: x[:, 0] > 100, x0=[100, 0.04], horizon=1)
+    solution = dk.solve(pde, effort="quick")
+    assert abs(solution.value.mean - (low - high) / 0.002) < 2.3 * solution.value.half_width < 0.1
+    assert solution.diagnostics["attempts"] == 1
 
 
 @pytest.mark.parametrize("batched", [False, True])

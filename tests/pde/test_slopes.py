@@ -42,6 +42,7 @@ HONEST = [
     lambda v: (3 * v).exp(),
     lambda v: (200 * v).sigmoid(),
     lambda v: v.clamp(min=1e-12).sqrt(),
+    torch.abs,
 ]
 
 
@@ -57,6 +58,7 @@ def mended(function, seed=0):
     equation = Equation(pde)
     noise = equation.noise(seed)
     t, y, (x, z) = noise.uniform(2000), noise.normal(2000), noise.normal(2, 2000, 2)
+    x[::4], y[::4], z[::4] = 0, 0, 0  # as where all paths start
     return equation, mend_slopes(equation, t, x, y, z)
 
 

@@ -17,12 +17,17 @@ from deepkac.pde.calculus import dot
 _WIDTHS = (0.04, 0.04 / 3, 0.04 / 9)  # of the differences that test a slope, in the argument's scale
 
 
-def misleads(function: Callable[[Tensor], Tensor], x: Tensor, direction: Tensor, *, nan_too: bool) -> bool:
-    """Whether autograd's slope along `direction` differs from the function's at points x, (B,) or (B, ·).
+def misleads(
+    function: Callable[[Tensor], Tensor], x: Tensor, scale: Tensor, noise: Noise, *, nan_too: bool
+) -> bool:
+    """Whether autograd's slope differs from the function's within a `scale` of points x, (B,) or (B, ·).
 
     `function` takes copies of the B points, one after another, and returns a number a point. A gap counts
     if three widths agree on it, which they do not at a kink, at a jump or through rounding.
     """
+    reach = (scale / x[0].numel() ** 0.5).expand_as(x)
+    direction = noise.normal(*x.shape).sign() * reach.minimum(x).where((x > 0).all(0), reach)
+    x = x + direction * (noise.uniform(*x.shape) - 0.5)  # many paths start, or rest, exactly on a kink
     widths = x.new_tensor(_WIDTHS)
     offsets = torch.cat([widths, -widths, widths.new_zeros(1)])
     with torch.enable_grad():
@@ -43,11 +48,6 @@ def misleads(function: Callable[[Tensor], Tensor], x: Tensor, direction: Tensor,
     is_steady = (gaps[1:] - gaps[0]).abs().amax(0) < 0.15 * gaps[0].abs()
     faults = (is_defined & is_clear & is_steady) | (is_lost & nan_too)
     return int(faults.sum()) >= max(3, len(x) // 100)
-
-
-def random_direction(scale: Tensor, like: Tensor, noise: Noise) -> Tensor:
-    """Directions that move each row of `like` by about one `scale` in all."""
-    return noise.normal(*like.shape).sign() * scale / like[0].numel() ** 0.5
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+_FAINT = 0.5
+
 
 @dataclass(frozen=True)
 class Loading:
@@ -29,6 +31,19 @@ class Loading:
             z = _product((torch.linalg.pinv(self.matrix) if self.inverse is None else self.inverse).mT, z)
         silent = self.scale == 0
         return z * (~silent / self.scale.masked_fill(silent, 1.0))
+
+    def sizes(self) -> Tensor:
+        """Each coordinate's volatility, the length of its row of σ."""
+        return self.scale.abs() if self.matrix is None else self.scale.abs() * self.matrix.norm(dim=-1)
+
+    def audibility(self) -> Tensor:
+        """A factor for each coordinate of `gradient_from`: 1, unless its noise is far below the batch's.
+
+        There a noisy z says next to nothing about ∇u, and dividing by σ would magnify it without bound.
+        """
+        size = self.sizes()
+        usual = _FAINT * torch.atleast_2d(size).mean(0)
+        return (size / usual.clamp(min=torch.finfo(size.dtype).tiny)).clamp(max=1).square()
 
 
 def _product(matrix: Tensor, vectors: Tensor) -> Tensor:

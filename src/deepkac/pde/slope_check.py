@@ -7,7 +7,7 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.pde.calculus import dot
-from deepkac.pde.differences import Differenced, misleads, random_direction
+from deepkac.pde.differences import Differenced, misleads
 from deepkac.pde.equation import Equation
 from deepkac.pde.processes import Diffusion
 
@@ -26,8 +26,6 @@ def mend_slopes(equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor) 
     scales = {1: _scale(x), 2: y_scale, 3: z_scale}
     rows = (noise.uniform(max(32, min(512, 8192 // equation.dim))) * (len(t) - 1)).long()
     t, x, y, z = t[rows], x[rows], y[rows], z[rows]
-    # u and z take other values than g's, which may all be one number.
-    y, z = y + y_scale * noise.normal(*y.shape) / 2, z + z_scale * noise.normal(*z.shape) / 2
     if equation.dim <= _MOST_COORDINATES:
         _mend_process(equation, t, x, scales[1], noise)
     wrong = {
@@ -38,7 +36,7 @@ def mend_slopes(equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor) 
     }
     if wrong:
         equation.mended_driver = Differenced(equation.given_f, wrong)
-    return misleads(equation.g, x, random_direction(scales[1], x, noise), nan_too=False)
+    return misleads(equation.g, x, scales[1], noise, nan_too=False)
 
 
 def _mend_process(equation: Equation, t: Tensor, x: Tensor, scale: Tensor, noise: Noise) -> None:
@@ -62,7 +60,7 @@ def _misleads_in(
         copies = [torch.cat([part] * (len(points) // len(part))) for part in arguments]
         return function(*copies[:index], points, *copies[index + 1 :])
 
-    return misleads(of_one, arguments[index], random_direction(scale, arguments[index], noise), nan_too=True)
+    return misleads(of_one, arguments[index], scale, noise, nan_too=True)
 
 
 def _scale(values: Tensor) -> Tensor:

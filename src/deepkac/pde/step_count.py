@@ -14,7 +14,7 @@ _FEWEST, _MOST = 8, 2048
 _CLOSE_PATHS = 0.15  # of a coordinate's spread
 _CLOSE_LAWS = 0.02  # in the mean of a function that is bounded by one
 _AFFORDABLE = 32  # beyond so many steps, a doubling must gain ever more
-_UNSTABLE = 0.15
+_UNSTABLE = 0.15  # laws that differ by more are never accepted
 
 
 def steps_needed(equation: Equation, noise: Noise) -> int:
@@ -33,8 +33,7 @@ def steps_needed(equation: Equation, noise: Noise) -> int:
     while True:
         times, fine, coarse = _coupled_paths(equation, start, steps, 2, noise)
         is_finite = bool(fine.isfinite().all() & coarse.isfinite().all())
-        tolerance = min(_CLOSE_LAWS * max(1, steps / _AFFORDABLE), _UNSTABLE)
-        if is_finite and _agree(fine[::2], coarse, tolerance):
+        if is_finite and _agree(fine[::2], coarse):
             if process.has_own_step:
                 check_step(equation, fine)
             return steps
@@ -63,12 +62,16 @@ def _coupled_paths(
     return times, simulate(equation, start, times, dw), coarse
 
 
-def _agree(fine: Tensor, coarse: Tensor, tolerance: float) -> bool:
-    """Close paths prove close laws, even where there are too few of them to compare the laws."""
-    fine, coarse = (states[:: (len(states) - 1) // _FEWEST].double() for states in (fine, coarse))
+def _agree(fine: Tensor, coarse: Tensor) -> bool:
+    """Close paths prove close laws. A direct comparison misses a small bias, so it needs more steps."""
+    steps = len(coarse) - 1
+    fine, coarse = (states[:: steps // _FEWEST].double() for states in (fine, coarse))
     gaps, states = (fine - coarse).square().mean((0, 1)).sqrt(), fine.flatten(0, 1)
     are_close = gaps <= _CLOSE_PATHS * states.std(0) + _rounding(states)
-    return bool((are_close & gaps.isfinite()).all()) or _law_gap(fine[1:], coarse[1:]) <= tolerance
+    if (are_close & gaps.isfinite()).all():
+        return True
+    tolerance = min(_CLOSE_LAWS * steps / _AFFORDABLE, _UNSTABLE)
+    return steps >= _AFFORDABLE and _law_gap(fine[1:], coarse[1:]) <= tolerance
 
 
 def _law_gap(fine: Tensor, coarse: Tensor) -> float:

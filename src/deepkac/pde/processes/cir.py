@@ -10,6 +10,7 @@ from deepkac.pde.contract import per_coordinate
 from deepkac.pde.loading import Loading
 from deepkac.pde.processes.base import Process
 from deepkac.pde.processes.coefficients import non_negative
+from deepkac.pde.processes.square_root import capped_root, least_mean, quadratic_exponential
 
 
 class CIR(Process):
@@ -52,40 +53,17 @@ class CIR(Process):
         return self.confine(torch.addcmul(mean, self.volatility, shock))
 
     def transition(self, x: Tensor, h: Tensor, dw: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean of X after a time h (B, 1), and its departure from that mean over the volatility.
-
-        With ψ the variance over the squared mean, X is the square of a normal where ψ ≤ 1. Beyond, which
-        Feller's condition rules out, it is exponential with an atom at zero. Both are driven by dw.
-        """
-        decay, floor = self.rate * h, torch.finfo(x.dtype).tiny ** 0.5
+        """The mean of X after a time h (B, 1), and its departure from that mean over the volatility."""
+        decay = self.rate * h
         inflow = -self.level * (-decay).expm1()
-        mean = torch.addcmul(inflow, x, (-decay).exp()).clamp(min=floor)
-        # The variance is volatility²·h·mean·share.
+        mean = torch.addcmul(inflow, x, (-decay).exp()).clamp(min=least_mean(x))
         share = (1 - inflow / 2 / mean) * mean_decay(decay)
-        dispersion = share * (self.volatility.square() * h)
-        root = (1 - (dispersion / mean).clamp(max=1) / 2).sqrt()
-        bend = share / (1 + root)
-        quadratic = torch.addcmul(
-            (2 * root * bend * mean).sqrt() * dw, bend, (dw.square() - h) * (self.volatility / 2)
-        )
-        if not self.reaches_zero:
-            return mean, quadratic
-        scale, normal = (mean + dispersion) / 2, dw * h.clamp(min=floor).rsqrt()
-        exponential = scale * ((mean / scale).log() - torch.special.log_ndtr(-normal)).relu()
-        return mean, quadratic.where(
-            dispersion <= mean, (exponential - mean) / self.volatility.clamp(min=floor)
+        return mean, quadratic_exponential(
+            mean, share, self.volatility, h, dw, reaches_zero=self.reaches_zero
         )
 
     def confine(self, x: Tensor) -> Tensor:
         return x.clamp(min=torch.finfo(x.dtype).tiny)
-
-
-def capped_root(x: Tensor, resolution: Tensor) -> Tensor:
-    """√x, with the slope of √(x + resolution)."""
-    if not x.requires_grad:
-        return x.sqrt()
-    gentle = (x + resolution).sqrt()
-    return x.detach().sqrt() + (gentle - gentle.detach())
 
 
 def mean_decay(decay: Tensor) -> Tensor:

@@ -1,19 +1,25 @@
 """A process given by the user's own drift and diffusion."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
+import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
 from deepkac.pde.contract import call_checked
 from deepkac.pde.loading import Loading
 from deepkac.pde.processes.base import Process
+from deepkac.pde.processes.square_root import least_mean, quadratic_exponential
+
+_NEARER = 1e-4
 
 
 class Diffusion(Process):
     """dX = drift(t, X) dt + diffusion(t, X) dW, by Euler's step.
 
-    `drift` returns (B, d). `diffusion` returns (B, d) for diagonal noise, or (B, d, m) for dense noise.
+    `drift` returns (B, d). `diffusion` returns (B, d) for diagonal noise, or (B, d, m) for dense noise. A
+    coordinate whose noise fades like a root at zero, as a variance's does, gets a step that stays above zero.
     """
 
     def __init__(
@@ -29,6 +35,29 @@ class Diffusion(Process):
         # A batch size unlike d exposes a t that was broadcast along the wrong axis.
         batch = 5 if len(x0) == 3 else 3
         self.check(x0.new_zeros(batch), x0.repeat(batch, 1))
+        self._has_root = torch.zeros_like(x0, dtype=torch.bool)
+        # The search goes where the process may never, so a function is free to fail there.
+        with suppress(Exception), torch.no_grad():
+            self._find_roots(x0)
+        self._roots = int(self._has_root.sum())
+
+    def _find_roots(self, x0: Tensor) -> None:
+        """Mark the coordinates whose volatility goes like a power from 0.4 to 0.9 of themselves."""
+        point = x0.where(x0 != 0, 1.0)[None]
+
+        def sizes(x: Tensor) -> Tensor:
+            return self.sigma(x.new_zeros(len(x)), x).sizes().expand_as(x)
+
+        def is_root(ratio: Tensor) -> Tensor:
+            return (ratio < _NEARER**0.4) & (ratio > _NEARER**0.9) & (x0 >= 0)
+
+        usual = sizes(point)[0]
+        found = is_root(sizes(point.where(x0 < 0, _NEARER * point))[0] / usual)
+        for index in found.nonzero()[:, 0].tolist():  # its own coordinate must be the cause
+            nearer = point.clone()
+            nearer[0, index] *= _NEARER
+            found[index] = is_root(sizes(nearer)[0] / usual)[index]
+        self._has_root, self._silence = found, usual * _NEARER**0.5
 
     def check(self, t: Tensor, x: Tensor) -> None:
         arguments = {"t": t, "x": x}
@@ -47,3 +76,25 @@ class Diffusion(Process):
             return Loading(value)
         # An expanded constant is one matrix product rather than B of them.
         return Loading(x.new_ones(x.shape[-1]), value[0] if value.stride(0) == 0 else value)
+
+    def step(self, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> Tensor:
+        """Euler's step. At a root it would overshoot zero, and its bias would fade far more slowly than h.
+
+        There the increment keeps its mean and variance, but takes a shape that cannot cross zero.
+        """
+        if not self._roots:
+            return super().step(t, x, h, dw)
+        sigma, h, floor = self.sigma(t, x), h[:, None], least_mean(x)
+        mean, shock, size = torch.addcmul(x, self.mu(t, x), h), sigma.times(dw), sigma.sizes()
+        with torch.no_grad():
+            is_held = self.sigma(t, x.masked_fill(self._has_root, 0)).sizes() <= self._silence
+            is_held = is_held & self._has_root & (mean > 0) & (x >= 0) & (size > floor)
+        level, size = mean.clamp(min=floor).where(is_held, 1.0), size.where(is_held, 1.0)
+        held = quadratic_exponential(level, size.square() / level, x.new_ones(()), h, shock / size)
+        if sigma.matrix is not None:
+            # Other coordinates share this noise. Sources that several roots move get their mean change.
+            with torch.no_grad():
+                rows = sigma.matrix * (is_held / size)[..., None]
+                rows = rows / (rows.square().sum(-2, keepdim=True)).clamp(min=1)
+            shock = shock + sigma.times((rows * ((held - shock) / size)[..., None]).sum(-2))
+        return (level + held).clamp(min=floor).where(is_held, mean + shock)

@@ -9,8 +9,9 @@ from deepkac.core.errors import InputError
 from deepkac.pde.contract import as_numbers, per_coordinate
 from deepkac.pde.loading import Loading
 from deepkac.pde.processes.base import Process
-from deepkac.pde.processes.cir import CIR, capped_root, mean_decay
+from deepkac.pde.processes.cir import CIR, mean_decay
 from deepkac.pde.processes.coefficients import cholesky_factor
+from deepkac.pde.processes.square_root import capped_root
 
 
 class Heston(Process):

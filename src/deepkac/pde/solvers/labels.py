@@ -53,7 +53,9 @@ def labels_along_paths(
         g_gradient = value_and_gradient(equation.g, trip.arrivals[-1])[1]
         gradient += _pathwise(trip, grid, g_gradient - trip.end_gradient)
     else:
-        gradient += equation.process.sigma(t, x).gradient_from(_likelihood_ratio(trip, grid, horizon))
+        sigma = equation.process.sigma(t, x)
+        change = sigma.gradient_from(_likelihood_ratio(trip, grid, horizon))
+        gradient += change if equation.process.multiplicative else change * sigma.audibility()
 
     # Points count by the time that they stand for, and early ones more: they are the least tilted.
     early = 0.6 ** torch.arange(count, dtype=t.dtype, device=t.device)[:, None]
