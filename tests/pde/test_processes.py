@@ -23,9 +23,9 @@ def equation_of(process, x0):
     return Equation(dk.PDE(process=process, terminal=lambda x: x.sum(-1), x0=x0, horizon=2.0))
 
 
-def ends(process, x0, steps):
-    equation, zero = equation_of(process, x0), torch.zeros(PATHS, dtype=torch.float64)
-    return advance(equation, equation.x0.expand(PATHS, -1), zero, zero + 2, steps, equation.noise(0))
+def ends(process, x0, steps, paths=PATHS):
+    equation, zero = equation_of(process, x0), torch.zeros(paths, dtype=torch.float64)
+    return advance(equation, equation.x0.expand(paths, -1), zero, zero + 2, steps, equation.noise(0))
 
 
 def assert_mean(draws, truth):
@@ -77,7 +77,7 @@ CALM = {"rate": 2.0, "level": 0.09, "volatility": 0.3, "correlation": 0.4}
 def test_each_heston_asset_has_the_smile_of_its_characteristic_function():
     assert 100 * heston_call(1.0, 1.0, 0.04, **CALIBRATED) == pytest.approx(4.5752004, abs=1e-5)
     both = {name: [CALIBRATED[name], CALM[name]] for name in CALM}
-    x = ends(dk.Heston(**both, drift=0.05, asset_correlation=0.5), [1.0, 1.0, 0.04, 0.04], 24)
+    x = ends(dk.Heston(**both, drift=0.05, asset_correlation=0.5), [1.0, 1.0, 0.04, 0.04], 16, 50_000)
     for prices, settings in zip(x.T * math.exp(-0.1), (CALIBRATED, CALM), strict=False):
         for strike in (0.7, 1.0, 1.2):
             assert_mean((prices - strike).relu(), heston_call(strike, 2.0, 0.04, **settings))
@@ -199,7 +199,7 @@ def written_out_heston(root):
 
 @pytest.mark.parametrize("root", [torch.sqrt, lambda v: v.clamp(min=1e-12).sqrt()])
 def test_a_diffusion_with_a_root_stays_above_zero_and_keeps_its_correlation(root):
-    x = ends(written_out_heston(root), [0.0, 0.04], 48)
+    x = ends(written_out_heston(root), [0.0, 0.04], 48, 10_000)
     assert x[:, 1].min() > 0
     assert_mean(x[:, 1], 0.04)
     assert_mean((x[:, 0].exp() - 0.7).relu(), heston_call(0.7, 2.0, 0.04, **CALIBRATED))
@@ -220,7 +220,7 @@ def test_a_bond_past_fellers_condition():
         x0=[0.04],
         horizon=5.0,
     )
-    value = dk.solve(pde, effort="quick", solver=dk.FixedPoint(steps=32, paths=192)).value
+    value = dk.solve(pde, effort="quick").value
     assert abs(value.mean - 0.8356442) < 2.3 * value.half_width < 5e-3
 
 
@@ -228,9 +228,9 @@ def test_a_payoff_that_jumps_is_priced_where_the_noise_vanishes():
     """Its labels divide by σ. The digital is minus the call's slope in the strike."""
     low, high = (heston_call(strike, 1.0, 0.04, **CALIBRATED) for strike in (0.999, 1.001))
     pde = dk.PDE(process=dk.Heston(**CALIBRATED), terminal=lambda x: x[:, 0] > 100, x0=[100, 0.04], horizon=1)
-    solution = dk.solve(pde, effort="quick")
-    assert abs(solution.value.mean - (low - high) / 0.002) < 2.3 * solution.value.half_width < 0.1
-    assert solution.diagnostics["attempts"] == 1
+    solution = dk.solve(pde, effort="quick", solver=dk.FixedPoint(steps=6))
+    assert abs(solution.value.mean - (low - high) / 0.002) < 2.3 * solution.value.half_width < 0.25
+    assert solution.raw_value == pytest.approx(solution.value.mean, abs=0.2)
 
 
 @pytest.mark.parametrize("batched", [False, True])

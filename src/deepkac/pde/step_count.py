@@ -37,9 +37,17 @@ def steps_needed(equation: Equation, noise: Noise) -> int:
             if process.has_own_step:
                 check_step(equation, fine)
             return steps
-        if steps == _MOST:
+        # Shorter steps cure an overshoot, but not a hole in the domain that most paths fall into.
+        if steps == _MOST or (steps > _AFFORDABLE and _mostly_leave_domain(fine)):
             raise _failure(equation, times, fine)
         steps = min(_MOST, steps * (2 if is_finite or fine.isfinite().all() else 4))
+
+
+def _mostly_leave_domain(paths: Tensor) -> bool:
+    """Whether most paths end in NaN without having run away first."""
+    sizes = paths.nan_to_num(0.0).abs().amax((0, 2))
+    is_ordinary = sizes < 100 * paths[:2].abs().amax()
+    return bool((paths[-1].isnan().any(-1) & is_ordinary).float().mean() > 0.5)
 
 
 def _check_exact(equation: Equation, start: Tensor, noise: Noise) -> None:
