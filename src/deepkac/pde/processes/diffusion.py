@@ -84,17 +84,36 @@ class Diffusion(Process):
         """
         if not self._roots:
             return super().step(t, x, h, dw)
-        sigma, h, floor = self.sigma(t, x), h[:, None], least_mean(x)
-        mean, shock, size = torch.addcmul(x, self.mu(t, x), h), sigma.times(dw), sigma.sizes()
+        h, floor = h[:, None], least_mean(x)
+        mean = torch.addcmul(x, self.mu(t, x), h)
         with torch.no_grad():
             is_held = self.sigma(t, x.masked_fill(self._has_root, 0)).sizes() <= self._silence
-            is_held = is_held & self._has_root & (mean > 0) & (x >= 0) & (size > floor)
+            is_held = is_held & self._has_root & (mean > 0) & (x >= 0)
+        sigma = self.sigma(t, torch.lerp(x, mean, 0.5).where(is_held, x))
+        shock, size = sigma.times(dw), sigma.sizes()
+        is_held = is_held & (size > floor)
         level, size = mean.clamp(min=floor).where(is_held, 1.0), size.where(is_held, 1.0)
         held = quadratic_exponential(level, size.square() / level, x.new_ones(()), h, shock / size)
-        if sigma.matrix is not None:
-            # Other coordinates share this noise. Sources that several roots move get their mean change.
-            with torch.no_grad():
-                rows = sigma.matrix * (is_held / size)[..., None]
-                rows = rows / (rows.square().sum(-2, keepdim=True)).clamp(min=1)
-            shock = shock + sigma.times((rows * ((held - shock) / size)[..., None]).sum(-2))
-        return (level + held).clamp(min=floor).where(is_held, mean + shock)
+        ends = (level + held).clamp(min=floor)
+        # A root can change many times over in a step, so the other coordinates see it half way.
+        halfway = torch.lerp(x, ends, 0.5).where(is_held, x)
+        if sigma.matrix is None:
+            shock = self.sigma(t, halfway).times(dw)
+        else:
+            rows = (sigma.matrix * (is_held / size)[..., None]).detach()
+            shared, rest = _split_noise(rows, dw, (held - shock) / size)
+            shock = sigma.times(shared) + self.sigma(t, halfway).times(rest)
+        return ends.where(is_held, torch.addcmul(x, self.mu(t, halfway), h) + shock)
+
+
+def _split_noise(rows: Tensor, dw: Tensor, changes: Tensor) -> tuple[Tensor, Tensor]:
+    """dw with `changes` (B, d) along the unit or zero `rows` (B, d, m), as a sum of two parts (B, m).
+
+    The second is independent of the noise along the rows. It is zero where they overlap, since projecting
+    on each in turn is then not exact.
+    """
+    along = Loading(torch.ones_like(changes), rows)
+    rest = dw - along.transposed_times(along.times(dw))
+    rest = rest * (along.times(rest).norm(dim=-1) <= 1e-4 * dw.norm(dim=-1))[:, None]
+    overlap = rows.square().sum(-2).clamp(min=1)
+    return dw - rest + along.transposed_times(changes) / overlap, rest
