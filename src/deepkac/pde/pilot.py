@@ -16,6 +16,7 @@ from deepkac.pde.paths import advance
 from deepkac.pde.preflight import check_functions, checked_call
 from deepkac.pde.search.findings import Findings, Goal, Search
 from deepkac.pde.search.time_scan import scan_time
+from deepkac.pde.slope_check import mend_slopes
 from deepkac.pde.smoothness import Smoothness
 from deepkac.pde.step_count import steps_needed
 
@@ -116,6 +117,7 @@ def _pilot(
     flat_t, flat_x = t.flatten(), x.flatten(0, 1)
     g, g_gradient = checked_call(equation, flat_t, flat_x)
     flat = [flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient)]
+    hides_slope = mend_slopes(equation, *flat)
     arguments, f = [part.unflatten(0, t.shape) for part in flat], equation.f(*flat).view_as(t)
     g = g.view_as(t)
     spread = float(torch.hypot(g[-1].double().std(), equation.horizon * f[-1].double().std()))
@@ -136,6 +138,7 @@ def _pilot(
             return _pilot(equation, begin, start, process_steps, noise, searching, findings)
 
     kind, f_jumps = terminal_smoothness(equation, x), driver_jumps(equation, *arguments)
+    kind = Smoothness.JUMPS if hides_slope else kind
     difficulty = Difficulty.of(equation, [part[-2:].flatten(0, 1) for part in arguments], spread, noise)
     anywhere = (torch.cat([part[::4], found]) for part, found in zip((flat_t, flat_x), findings.places, strict=True))
     difficulty = replace(difficulty, exact_curvature=exact_curvature(equation, *anywhere, y, size, searching))
