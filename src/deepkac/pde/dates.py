@@ -2,17 +2,11 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.pde.equation import Equation
 from deepkac.pde.paths import increments, simulate, subdivided
-
-
-def even_dates(equation: Equation, count: int) -> Tensor:
-    """`count` equal steps from 0 to T: (count + 1,)."""
-    return torch.linspace(0, equation.horizon, count + 1, dtype=equation.dtype, device=equation.device)
 
 
 def paths_on(

@@ -18,7 +18,6 @@ class Difficulty:
     stiffness: float  # T·|∂f/∂y|
     growth: float  # T·∂f/∂y, on average
     steering: float  # T·|the change of ∂f/∂z from one date of a path to the next|²
-    exact_curvature: float = 0.0  # c, in its own units, if f = a(t, x) + b(t, x)·z + c|z|²/2; otherwise 0
 
     @classmethod
     def of(cls, equation: Equation, arguments: list[Tensor], spread: float, noise: Noise) -> Difficulty:
@@ -41,7 +40,10 @@ class Difficulty:
 
 
 def exact_curvature(equation: Equation, t: Tensor, x: Tensor, y: float, size: float, noise: Noise) -> float:
-    """Tries f at these points, with y and z from far below to far above u's `size`."""
+    """c if f = a(t, x) + b(t, x)·z + c|z|²/2, and otherwise 0.
+
+    It tries f at these points, with y and z from far below to far above u's `size`.
+    """
     sizes = size * (10 * noise.uniform(2, len(t)) - 6).exp()
     z = noise.normal(len(t), equation.noise_dim) * (sizes[0] / equation.horizon**0.5)[:, None]
     level, still = y + sizes[1] * noise.normal(len(t)), torch.zeros_like(z)

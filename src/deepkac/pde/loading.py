@@ -28,7 +28,7 @@ class Loading:
     def gradient_from(self, z: Tensor) -> Tensor:
         """σ⁻ᵀz: (B, m) → (B, d). Directions without noise get zero."""
         if self.matrix is not None:
-            z = _product((torch.linalg.pinv(self.matrix) if self.inverse is None else self.inverse).mT, z)
+            z = _shortest_solution(self.matrix, z) if self.inverse is None else _product(self.inverse.mT, z)
         silent = self.scale == 0
         return z * (~silent / self.scale.masked_fill(silent, 1.0))
 
@@ -44,6 +44,17 @@ class Loading:
         size = self.sizes()
         usual = _FAINT * torch.atleast_2d(size).mean(0)
         return (size / usual.clamp(min=torch.finfo(size.dtype).tiny)).clamp(max=1).square()
+
+
+def _shortest_solution(matrix: Tensor, z: Tensor) -> Tensor:
+    """The shortest p with matrixᵀp = z. A pseudo-inverse for each point would cost tens of times as much."""
+    if matrix.ndim == 2:
+        return z @ torch.linalg.pinv(matrix)
+    wide = matrix.double()
+    gram, cutoff = wide.mT @ wide, (4 * torch.finfo(matrix.dtype).eps) ** 2 + 1e-15
+    ridge = cutoff * wide.square().sum((1, 2), keepdim=True) + 1e-150
+    gram = gram + ridge * torch.eye(z.shape[-1], dtype=gram.dtype, device=gram.device)
+    return _product(wide, torch.linalg.solve_ex(gram, z.double()).result).to(z)
 
 
 def _product(matrix: Tensor, vectors: Tensor) -> Tensor:

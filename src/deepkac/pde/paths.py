@@ -36,6 +36,11 @@ def advance(equation: Equation, x: Tensor, begin: Tensor, end: Tensor, steps: in
     return x
 
 
+def even_times(equation: Equation, begin: float, steps: int) -> Tensor:
+    """Equal steps from `begin` to T: (steps + 1,)."""
+    return torch.linspace(begin, equation.horizon, steps + 1, **_like(equation.x0))
+
+
 def subdivided(times: Tensor, parts: int) -> Tensor:
     """`times` (N + 1,) or (N + 1, B), with each step cut into equal `parts`."""
     fractions = (torch.arange(parts, **_like(times)) / parts).view(-1, *[1] * (times.ndim - 1))

@@ -1,7 +1,7 @@
 """A first look at an equation: its scales, how smooth and non-linear it is, and the step it needs."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from itertools import pairwise
 
 import torch
@@ -12,7 +12,7 @@ from deepkac.pde.contract import require_finite
 from deepkac.pde.difficulty import Difficulty, exact_curvature
 from deepkac.pde.equation import Equation
 from deepkac.pde.irregularity import driver_jumps, process_jumps, terminal_smoothness
-from deepkac.pde.paths import advance
+from deepkac.pde.paths import advance, even_times
 from deepkac.pde.preflight import check_functions, checked_call
 from deepkac.pde.search.findings import Findings, Goal, Search
 from deepkac.pde.search.time_scan import scan_time
@@ -45,9 +45,9 @@ class Pilot(Traits):
     f: Tensor
     labels_by_ratio: bool  # a jump in g or f rules out derivatives along paths
     spread: float  # of g and T·f over the paths' ends
-    driver_jumps: bool
     process_jumps: bool
     brief: bool
+    exact_curvature: float  # c, if f = a(t, x) + b(t, x)·z + c|z|²/2; otherwise 0
     difficulty: Difficulty
     findings: Findings
 
@@ -98,66 +98,71 @@ def run_pilot(equation: Equation, seed: int) -> Pilot:
     process_steps = steps_needed(equation, noise)
     start = equation.starts(_path_count(equation), noise)
     equation.process.started_at(start.amin(0))  # the whole region must lie in its domain
-    return _pilot(equation, 0.0, start, process_steps, noise, equation.noise(seed, "search"))
+    return _pilot(equation, 0.0, start, process_steps, noise, seed)
 
 
 @torch.no_grad()
 def pilot_from(equation: Equation, process_steps: int, t: float, x: Tensor, seed: int) -> Pilot:
     """For paths from another point (d,), which may meet parts of g and f that training did not."""
     start = x.expand(_path_count(equation), -1)
-    return _pilot(equation, t, start, process_steps, equation.noise(seed, "pilot"), equation.noise(seed, "search"))
+    return _pilot(equation, t, start, process_steps, equation.noise(seed, "pilot"), seed)
 
 
-def _pilot(
-    equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise, searching: Noise, findings: Findings | None = None
-) -> Pilot:
+class _Look:
+    """g and f on fresh paths. `arguments` are f's (t, x, g, σᵀ∇g), each (N + 1, B, ·)."""
+
+    def __init__(self, equation: Equation, t: Tensor, x: Tensor) -> None:
+        flat_t, flat_x = t.flatten(), x.flatten(0, 1)
+        g, g_gradient = checked_call(equation, flat_t, flat_x)
+        flat = [flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient)]
+        self.hides_slope = mend_slopes(equation, *flat)
+        self.arguments = [part.unflatten(0, t.shape) for part in flat]
+        self.t, self.x, self.g, self.g_gradient = t, x, g.view_as(t), g_gradient.view_as(x)
+        self.f = equation.f(*flat).view_as(t)
+        self.spread = float(torch.hypot(self.g[-1].double().std(), equation.horizon * self.f[-1].double().std()))
+        self.size = self.spread or float(g.abs().max() or equation.horizon * self.f.abs().max()) or 1.0
+        self.y = float(self.g[-1].median()) + math.copysign(self.size / 2, float(self.g[-1].mean()))
+
+    def varied_ends(self) -> Tensor:
+        """The paths' ends, after a few at which g is least, greatest and in between."""
+        order = self.g[-1].argsort()
+        ranks = [int(share * (len(order) - 1)) for share in (0.5, 1, 0, 0.9, 0.1, 0.7)]
+        return torch.cat([self.x[-1, order[ranks]], self.x[-1]])
+
+
+def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: Noise, seed: int) -> Pilot:
     """It also sets the equation's timeline."""
-    was_brief = equation.timeline.brief
-    t, x = _paths(equation, begin, start, process_steps, noise, findings and findings.goal)
-    flat_t, flat_x = t.flatten(), x.flatten(0, 1)
-    g, g_gradient = checked_call(equation, flat_t, flat_x)
-    flat = [flat_t, flat_x, g, equation.z(flat_t, flat_x, g_gradient)]
-    hides_slope = mend_slopes(equation, *flat)
-    arguments, f = [part.unflatten(0, t.shape) for part in flat], equation.f(*flat).view_as(t)
-    g = g.view_as(t)
-    spread = float(torch.hypot(g[-1].double().std(), equation.horizon * f[-1].double().std()))
-    size = spread or float(g.abs().max() or equation.horizon * f.abs().max()) or 1.0
-    y = float(g[-1].median()) + math.copysign(size / 2, float(g[-1].mean()))
-    z = searching.normal(equation.noise_dim) * (0.1 * size / (equation.horizon * equation.noise_dim) ** 0.5)
-
-    order = g[-1].argsort()
-    varied = x[-1, order[(torch.tensor([0.5, 1, 0, 0.9, 0.1, 0.7, 0.3, 0.99]) * (len(order) - 1)).long()]]
-    equation.timeline = scan_time(equation, torch.cat([varied, x[-1]]), y, z, size, searching)
-    if equation.timeline.brief and not was_brief and not equation.process.exact:  # paths stepped over it
-        return _pilot(equation, begin, start, process_steps, noise, searching)
-    even = torch.linspace(begin, equation.horizon, max(_DATES, process_steps) + 1, dtype=torch.float64).to(x)
+    probing, look = equation.noise(seed, "search"), _Look(equation, *_paths(equation, begin, start, steps, noise))
+    z = probing.normal(equation.noise_dim) / (100 * equation.horizon * equation.noise_dim) ** 0.5
+    equation.timeline = scan_time(equation, look.varied_ends(), look.y, z * look.size, look.size, probing)
+    if equation.timeline.brief and not equation.process.exact:  # the paths stepped over something
+        look = _Look(equation, *_paths(equation, begin, start, steps, noise))
+    even = even_times(equation, begin, max(_DATES, min(steps, max(32, steps // 4))))
     times = equation.timeline.with_brief(even[:, None])[:, 0].unique()
-    if findings is None:
-        findings = Search(equation, start[0], times, y, z, size, searching).findings()
-        if findings.goal:
-            return _pilot(equation, begin, start, process_steps, noise, searching, findings)
+    findings = Search(equation, start[0], times, look.y, z * look.size, look.size, probing).findings()
+    if findings.goal:
+        look = _Look(equation, *_paths(equation, begin, start, steps, noise, findings.goal))
 
-    kind, f_jumps = terminal_smoothness(equation, x), driver_jumps(equation, *arguments)
-    kind = Smoothness.JUMPS if hides_slope else kind
-    difficulty = Difficulty.of(equation, [part[-2:].flatten(0, 1) for part in arguments], spread, noise)
-    anywhere = (torch.cat([part[::4], found]) for part, found in zip((flat_t, flat_x), findings.places, strict=True))
-    difficulty = replace(difficulty, exact_curvature=exact_curvature(equation, *anywhere, y, size, searching))
+    kind = Smoothness.JUMPS if look.hides_slope else terminal_smoothness(equation, look.x)
+    f_jumps = driver_jumps(equation, *look.arguments)
+    difficulty = Difficulty.of(equation, [part[-2:].flatten(0, 1) for part in look.arguments], look.spread, noise)
+    t, x = (torch.cat([part.flatten(0, 1)[::4], found]) for part, found in zip((look.t, look.x), findings.places, strict=True))
     return Pilot(
-        process_steps=process_steps,
+        process_steps=steps,
         rough=kind != Smoothness.SMOOTH or findings.rough,
         rare_payoff=0.0,
         rare_driver=0.0,
         steered=difficulty.steering > 0.2,
-        t=t,
-        x=x,
-        g=g,
-        g_gradient=g_gradient.view_as(x),
-        f=f,
-        spread=spread,
+        t=look.t,
+        x=look.x,
+        g=look.g,
+        g_gradient=look.g_gradient,
+        f=look.f,
+        spread=look.spread,
         labels_by_ratio=f_jumps or kind == Smoothness.JUMPS,
-        driver_jumps=f_jumps,
-        process_jumps=process_jumps(equation, t, x, searching),
+        process_jumps=process_jumps(equation, look.t, look.x, probing),
         brief=equation.timeline.brief,
+        exact_curvature=exact_curvature(equation, t, x, look.y, look.size, probing),
         difficulty=difficulty,
         findings=findings,
     )
@@ -168,9 +173,9 @@ def _path_count(equation: Equation) -> int:
 
 
 def _paths(
-    equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise, goal: Goal | None
+    equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise, goal: Goal | None = None
 ) -> tuple[Tensor, Tensor]:
-    t = torch.linspace(begin, equation.horizon, _DATES + 1).to(start)[:, None].repeat(1, len(start))
+    t = even_times(equation, begin, _DATES)[:, None].repeat(1, len(start))
     states, lead = [start], goal and goal.tilt(len(start), noise)
     for now, then in pairwise(t):
         states.append(advance(equation, states[-1], now, then, max(1, process_steps // _DATES), noise, lead))

@@ -62,7 +62,7 @@ def error_bar(
 def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> Iterator[Sampler]:
     if isinstance(answer, SmoothAnswer) and (answer.rough or not pilot.rough) and not pilot.abrupt:
         yield ByResiduals(answer, pilot, t, x)
-    if pilot.difficulty.exact_curvature:
+    if pilot.exact_curvature:
         yield ByColeHopf(answer, pilot, t, x)
         yield ByColeHopf(Flat(answer.equation), pilot, t, x)
     yield ByIncrements(answer, pilot, t, x)

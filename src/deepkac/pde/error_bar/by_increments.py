@@ -12,7 +12,7 @@ from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.calculus import dot, exponential_mean
 from deepkac.pde.error_bar.samplers import Checks, Draw, Sampler, Trail
 from deepkac.pde.error_bar.weighting import Sample
-from deepkac.pde.paths import Grid, increments, subdivided
+from deepkac.pde.paths import Grid, even_times, increments, subdivided
 from deepkac.pde.pilot import Pilot
 from deepkac.pde.proposal import Proposal, proposed
 from deepkac.pde.residual import limited
@@ -52,7 +52,7 @@ class ByIncrements(Sampler):
         if isinstance(self.answer, PathAnswer):
             even = subdivided(self.answer.dates, -(-8 // (len(self.answer.dates) - 1)))
         else:
-            even = torch.linspace(self.t, self.equation.horizon, _CELLS + 1, dtype=torch.float64).to(self.x)
+            even = even_times(self.equation, self.t, _CELLS)
         halvings = int(math.log2(min(max(self.pilot.stiffness, 64), 2**20))) + 2 if self.pilot.irregular else 0
         early = self.x.new_tensor([self.t + span / 2**halving for halving in range(5, halvings)])
         return self.equation.timeline.merged(torch.cat([even, early]).sort().values[:, None])[:, 0].unique()

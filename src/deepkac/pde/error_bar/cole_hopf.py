@@ -30,7 +30,7 @@ class ByColeHopf(ByIncrements):
 
     def __init__(self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> None:
         super().__init__(answer, pilot, t, x)
-        self.curvature, self.origin, self.fastest_tilt = pilot.difficulty.exact_curvature, None, math.inf
+        self.curvature, self.origin, self.fastest_tilt = pilot.exact_curvature, None, math.inf
         with torch.no_grad():
             noise = self.equation.noise(0, "origin")
             sample = self.draw(256, self.first_level, noise, pilot.findings.proposal, checked=False).sample

@@ -12,7 +12,7 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.moments import Moments
 from deepkac.pde.error_bar.step_bias import step_bias
 from deepkac.pde.error_bar.weighting import Sample, learn_weighting, weighted
-from deepkac.pde.paths import Grid, increments, subdivided
+from deepkac.pde.paths import Grid, even_times, increments, subdivided
 from deepkac.pde.pilot import Pilot
 from deepkac.pde.proposal import Proposal, proposed
 
@@ -25,7 +25,7 @@ class Driverless:
     @torch.no_grad()
     def __init__(self, equation: Equation, pilot: Pilot, t: float, x: Tensor, seed: int) -> None:
         self.equation, self.x, self.irregular = equation, x, pilot.process_jumps
-        even = torch.linspace(t, equation.horizon, pilot.process_steps + 1, dtype=torch.float64).to(x)
+        even = even_times(equation, t, pilot.process_steps)
         self.times = even
         if not equation.process.exact:
             self.times = subdivided(equation.timeline.merged(even[:, None])[:, 0].unique(), 2)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from deepkac.pde.answer import PathAnswer
 from deepkac.pde.calculus import dot, gradients
-from deepkac.pde.dates import even_dates
+from deepkac.pde.paths import even_times
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward, Recurrent, StackedFeedForward
 from deepkac.pde.networks.settings import DESIGNS, Design
@@ -42,7 +42,7 @@ class SteeredPaths(PathAnswer):
         }
         super().__init__(equation, name=name, **settings)
         self.design, self.scaled, self.units = DESIGNS[name], scaled, Units(equation)
-        self.register_buffer("dates", even_dates(equation, dates))
+        self.register_buffer("dates", even_times(equation, 0.0, dates))
         self.start = nn.Parameter(torch.zeros(()))
         self.first_control = None
         if self.design.family == "per_step":

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
-from deepkac.pde.dates import even_dates
+from deepkac.pde.paths import even_times
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward
 from deepkac.pde.networks.settings import VALUE_ONLY
@@ -85,7 +85,7 @@ class DatedFunctions(PathAnswer):
         self.networks: Any = nn.ModuleList(
             ValueAndSlope(equation.dim, name=name, **shape) for _ in range(dates)
         )
-        self.register_buffer("dates", even_dates(equation, dates))
+        self.register_buffer("dates", even_times(equation, 0.0, dates))
         self.to(equation.x0)
 
     @torch.no_grad()

@@ -19,12 +19,13 @@ _FAR = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 25, 32, 40)  # knots of ξ, 
 _POINTS = 16  # from one knot to the next
 _RARE = 2.0  # plain paths are common within this many standard deviations
 _ROUND = 16  # sightings are followed up this many at a time
-_MOST_BUMPS = 400
+_LEAST_GAIN = -4.0  # the log of the odds at which a control's goal is worth training for
+_MOST_LINES = 256
 
 
 @dataclass(frozen=True)
 class Goal:
-    """A far place that a control may prefer, `distance` standard deviations away, where u is about `value`.
+    """A far place that a control may prefer, `distance` standard deviations away.
 
     The noise gets there with the drift `drifts` (K, m) between `times` (K + 1,).
     """
@@ -32,7 +33,6 @@ class Goal:
     times: Tensor
     drifts: Tensor
     distance: float
-    value: float
 
     def tilt(self, paths: int, noise: Noise) -> Callable[[Tensor], Tensor]:
         """A drift (B, m) for times (B,) that leads half of the paths towards it, some further than others."""
@@ -63,6 +63,7 @@ class _Line:
     direction: Tensor
     states: Tensor
     date: int
+    rare_mass: float = -math.inf  # the log of the most that a rare, sharp feature on it may add
     bumps: list[tuple[float, float, float]] = field(default_factory=list)  # log of the mass, centre, width
 
 
@@ -78,7 +79,7 @@ class Search:
         self.lines: list[_Line] = []
         self.places: list[tuple[Tensor, Tensor]] = [(times[:0], start[None][:0])]
         self.goal: Goal | None = None
-        self.has_barrier = False
+        self.has_barrier, self.best_gain = False, _LEAST_GAIN
         self.curvature = self.rare_share = 0.0
 
     def findings(self) -> Findings:
@@ -113,12 +114,19 @@ class Search:
         found = found[found.size > 1e-9 * self.scale].by_interest()
         matters = bool((found.sharp & (found.level <= 1)).any())
         for first in range(0, 0 if only_look else len(found), _ROUND):
-            known = sum(bool(line.bumps) for line in self.lines)
+            known = self._rare_features()
             matters |= self._follow_up(field, found[first : first + _ROUND])
-            added = sum(bool(line.bumps) for line in self.lines) - known
-            if (not added and known < _ROUND // 4) or sum(len(line.bumps) for line in self.lines) > _MOST_BUMPS:
+            if self._rare_features() == known < _ROUND // 4 or known > _MOST_LINES:
+                break
+            found = found[torch.cat([found.sharp[: first + _ROUND] | True, found.sharp[first + _ROUND :]])]
+            if len(found) <= first + _ROUND:
                 break
         return matters, values
+
+    def _rare_features(self) -> int:
+        """How many lines cross a sharp feature that is rare, and not far smaller than another one."""
+        masses = [line.rare_mass for line in self.lines if line.rare_mass > math.log(self.scale) - 25]
+        return sum(mass > max(masses) - 7 for mass in masses)
 
     def _follow_up(self, field: Field, found: Sightings) -> bool:
         stretch = found.near if self.equation.process.multiplicative else torch.ones_like(found.near)
@@ -198,15 +206,17 @@ class Search:
         self.curvature = max(self.curvature, curvature, key=abs)
         gains = (curvature * (values - values[middle]) - xi.square() / 2).nan_to_num(-math.inf, -math.inf, -math.inf)
         for peak in _peaks(gains) if curvature else []:
-            if abs(xi[peak]) > _RARE and gains[peak] > -15:
-                value = float(values[middle] + gains[peak] / curvature)
-                way = gains[min(middle, peak) : max(middle, peak) + 1]
-                self.has_barrier |= bool(way.min() < min(0.0, float(gains[peak])) - 2)
-                for width in (1.0, 0.3, 0.1):
-                    self._add(line, math.log(self.scale), float(xi[peak]), width)
-                if gains[peak] > -4 and (self.goal is None or curvature * (value - self.goal.value) > 0):
-                    drifts = line.profile[:, None] * line.direction * float(xi[peak])
-                    self.goal = Goal(self.times, drifts, abs(float(xi[peak])), value)
+            gain, centre = float(gains[peak]), float(xi[peak])
+            is_barred = gains[min(middle, peak) : max(middle, peak) + 1].min() < min(0.0, gain) - 2
+            if abs(centre) < 3 or gain < -15:
+                continue
+            self.has_barrier |= bool(is_barred)
+            for width in (1.0, 0.3, 0.1) if is_barred else ():
+                self._add(line, math.log(self.scale), centre, width)
+            if gain > self.best_gain:
+                drifts = line.profile[:, None] * line.direction * centre
+                self.best_gain, self.goal = gain, Goal(self.times, drifts, abs(centre))
+                self._add(line, math.log(self.scale), centre, 1.0)
 
     def _curvature(self, t: Tensor, x: Tensor, direction: Tensor, values: Tensor) -> float:
         """f's second difference in z along `direction`, over a slope that the field could give u."""
@@ -230,6 +240,8 @@ class Search:
         mass = math.log(size) - centre**2 / 2
         if abs(centre) > _RARE:
             self._add(line, mass, centre, 0.6)
+        if abs(centre) > 3:
+            line.rare_mass = max(line.rare_mass, mass)
         if line in self.lines[:3]:  # a feature may be thin, and then it is rare anywhere
             self._add(line, mass, centre, 0.05)
         return mass > math.log(self.scale) - 20

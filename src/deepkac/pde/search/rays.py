@@ -74,6 +74,9 @@ def sight(equation: Equation, field: Field, times: Tensor, rays: Tensor, dates: 
     (steepest, steep_at), (sudden, sudden_at) = slopes.max(1), fourth.max(1)
     nearby = values.abs().nan_to_num(0.0, 0.0).unfold(1, 5, 1).amax(-1).take_along_dim(sudden_at[:, None], 1)
     rounding = 30 * fourth.median(1).values + 100 * torch.finfo(rays.dtype).eps * nearby[:, 0]
+    # Rounding inside the function, as in cos(x + 50), shows on the rays that move it quickly.
+    ordinary = values[: ends.shape[1]].nan_to_num(0.0, 0.0, 0.0)
+    rounding += 10 * sixth[: len(ordinary)].median(1).values.quantile(0.7).minimum(3e-4 * ordinary.std()) + 5e-5 * ordinary.diff().abs().sum(1).median()
     # On a smooth function each further difference is smaller, and across a kink or a jump it is larger.
     sharp = (sudden > rounding) & (sixth.amax(1) > sudden)
     first, rows = sudden_at.where(sharp, steep_at), torch.arange(len(values), device=dates.device)

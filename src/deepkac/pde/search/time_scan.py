@@ -24,7 +24,7 @@ type Signal = Callable[[Tensor, Tensor], Tensor]  # of times and the indices of 
 def scan_time(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, noise: Noise) -> Timeline:
     """The timeline of the equation at the first few of the points x (B, d), with y and z (m,). `scale` is u's."""
     times = torch.linspace(0, equation.horizon, TIMES + 1, dtype=torch.float64).to(x)
-    points = torch.arange(max(1, min(len(x), 8, 256 // equation.dim)), device=x.device)
+    points = torch.arange(max(1, min(6, 200 // equation.dim)), device=x.device)
     jumps, pulses, rounding, activity = [times[:0]], [times[:0]], 0.0, torch.zeros_like(times, dtype=torch.float64)
     for signal in _signals(equation, x, y, z, scale, noise):
         if not _reads_time(signal, times[: len(points)], points):
@@ -42,7 +42,7 @@ def scan_time(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, 
 
 def _signals(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, noise: Noise) -> list[Signal]:
     process, horizon, spread = equation.process, equation.horizon, x.std(0)
-    across = noise.normal(8, equation.dim) / (spread + (spread == 0)) / equation.dim**0.5
+    across = noise.normal(6, equation.dim) / (spread + (spread == 0)) / equation.dim**0.5
 
     def variance(t: Tensor, i: Tensor) -> Tensor:
         return horizon * process.sigma(t, x[i]).transposed_times(across[i]).square().sum(-1)
