@@ -22,7 +22,7 @@ _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _CpuGenerator = torch.Generator
 _COPIES = {"copy_", "_to_copy"}
 _TAKE_CPU_INDICES = {"index", "index_put_", "_index_put_impl_"}
-_ALLOCATIONS = {"empty", "empty_strided"}
+ALLOCATIONS = {"empty", "empty_strided"}
 _PRODUCTS = {"mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_", "addbmm", "addbmm_"}
 # The host needs a number from these: the result itself, its size, or whether the method failed.
 _WAITS = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2", "unique_dim", "bincount"}
@@ -169,10 +169,10 @@ def _kernel(op, name):
             host_kwargs["generator"] = _stream_of(kwargs.get("generator"))
         elif is_random:
             host_args[len(arguments) - 1 :] = [_stream_of(*args[len(arguments) - 1 :])]
-        if name in _PRODUCTS and args[0].dtype == torch.float32 and _allows_tf32():
+        if is_rounded(name, args):
             host_args[-2:] = map(_as_tf32, host_args[-2:])
             _done.rounded += 1
-        _done.kernels += name not in _ALLOCATIONS
+        _done.kernels += name not in ALLOCATIONS
         _done.waits += leaves or _waits(name, args, strangers)
 
         result = op(*host_args, **host_kwargs)
@@ -230,8 +230,9 @@ def _waits(name, args, strangers):
     return name in _WAITS or (name in _COPIES and bool(strangers))
 
 
-def _allows_tf32():
-    return torch.backends.cuda.matmul.fp32_precision == "tf32"
+def is_rounded(name, args):
+    allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return allows_tf32 and name in _PRODUCTS and args[0].dtype == torch.float32
 
 
 def _as_tf32(factor):

@@ -63,7 +63,7 @@ def test_kernels_and_waits_are_counted(gpu, action, expected):
 
 
 def test_products_are_rounded_once_tf32_is_allowed(gpu, allow_tf32):
-    x, identity = torch.full((2, 2), 1 + 2.0**-15, device=gpu), torch.eye(2, device=gpu)
+    x, identity = torch.full((256, 256), 1 + 2.0**-15, device=gpu), torch.eye(256, device=gpu)
     assert torch.equal(x @ identity, x)
     allow_tf32()
     with counting() as work:

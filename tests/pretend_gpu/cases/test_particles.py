@@ -93,12 +93,11 @@ def test_noise_and_starting_points_may_be_on_either_device(gpu):
 @pytest.mark.parametrize(
     "law", [lambda x: Normal(x, x), lambda x: Gamma(x, x), lambda x: MultivariateNormal(x, x.diag())]
 )
-@pytest.mark.parametrize(
-    ("source", "device"), [("cpu", "pretend"), ("pretend", "pretend"), ("pretend", "cpu")]
-)
-def test_a_distribution_on_either_device_is_drawn_from_the_seed(law, source, device):
+@pytest.mark.parametrize(("source", "device"), [("cpu", "gpu"), ("gpu", "gpu"), ("gpu", "cpu")])
+def test_a_distribution_on_either_device_is_drawn_from_the_seed(gpu, named, law, source, device):
+    source, device, module = named[source], named[device], torch.get_device_module(gpu)
     model = dataclasses.replace(catalogue.linear(), initial=law(torch.ones(1, device=source)))
-    states = torch.get_rng_state(), torch.pretend.get_rng_state()
+    states = torch.get_rng_state(), module.get_rng_state()
     first, again, other = (
         dk.simulate(model, particles=4000, steps=4, horizon=1, seed=seed, device=device).values
         for seed in (0, 0, 1)
@@ -106,7 +105,7 @@ def test_a_distribution_on_either_device_is_drawn_from_the_seed(law, source, dev
     assert torch.equal(first, again)
     assert not torch.equal(first[0], other[0])
     assert abs(first[0].mean() - 1) < 4.5 / 4000**0.5
-    assert all(map(torch.equal, states, (torch.get_rng_state(), torch.pretend.get_rng_state()), strict=True))
+    assert all(map(torch.equal, states, (torch.get_rng_state(), module.get_rng_state()), strict=True))
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if "kernel" not in name])
@@ -158,11 +157,11 @@ def test_a_device_that_is_asked_for_serves_the_data_and_lightning_alike(gpu, pat
         assert seen.used == {expected}
 
 
-@pytest.mark.parametrize("device", ["cpu", "pretend"])
-def test_the_gpu_may_be_the_programs_default_device(gpu, device):
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_the_gpu_may_be_the_programs_default_device(gpu, named, device):
     def fit():
         model = catalogue.memory()
-        return dk.fit(model, dk.simulate(model, **SIZES, device=device))
+        return dk.fit(model, dk.simulate(model, **SIZES, device=named[device]))
 
     with gpu:
         found = fit()
@@ -185,12 +184,12 @@ def test_a_fit_resumes_on_another_device(gpu, paths, tmp_path):
     assert_same_fit(fit("cpu"), dk.fit(catalogue.delay(), paths))
 
 
-@pytest.mark.parametrize("devices", [("pretend", "pretend"), ("cpu", "pretend"), ("pretend", "cpu")])
+@pytest.mark.parametrize("devices", [("gpu", "gpu"), ("cpu", "gpu"), ("gpu", "cpu")])
 @pytest.mark.parametrize("history", ["auto", "unknown"])
-def test_fits_are_compared_wherever_they_were_made(paths, devices, history):
+def test_fits_are_compared_wherever_they_were_made(named, paths, devices, history):
     def contest(*devices):
         models = zip((catalogue.linear(), catalogue.delay()), devices, strict=True)
-        fits = [dk.fit(model, paths, history=history, device=on) for model, on in models]
+        fits = [dk.fit(model, paths, history=history, device=named[on]) for model, on in models]
         return dataclasses.astuple(dk.compare(*fits).contests["delay"])
 
     assert contest(*devices) == pytest.approx(contest("cpu", "cpu"), abs=1e-3)

@@ -43,7 +43,7 @@ POINTS = PDE.x0 * torch.tensor([[0.95], [1.0], [1.05]])
 
 
 @pytest.fixture(autouse=True)
-def few_and_equal_paths(monkeypatch):
+def few_and_equal_paths(monkeypatch, shared_draws):
     """Both devices then draw the same paths, so that their answers differ by rounding alone."""
     monkeypatch.setattr(noise, "_FEW", math.inf)
     monkeypatch.setitem(EFFORTS, "quick", EFFORTS["quick"]._replace(points=1, most_points=1))
