@@ -1,6 +1,5 @@
 """Lets benchmarks run the pipeline's own presets, so that their settings are written once."""
 
-import time
 from pathlib import Path
 
 import hydra
@@ -21,9 +20,9 @@ def problem_and_solver(*words):
     return build(cfg.pde), build(cfg.solver, network=build(cfg.network), optimizer=build(cfg.optimizer))
 
 
-def train_only(pde, solver, seed=0):
+def train_only(pde, solver, seed=0, device="cpu"):
     """The method's own answer and its seconds, without the pilot or the error bar, which are not its own."""
-    equation = Equation(pde)
-    job = Job(equation, run_pilot(equation, seed), "default", seed, dk.Runtime())
-    started = time.perf_counter()
-    return solver.run(job), time.perf_counter() - started
+    equation, runtime = Equation(pde, device), dk.Runtime(device=device)
+    job = Job(equation, run_pilot(equation, seed), "default", seed, runtime)
+    started = runtime.clock.now()
+    return solver.run(job), runtime.clock.now() - started
