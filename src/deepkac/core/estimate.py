@@ -22,6 +22,9 @@ class Estimate:
     def half_width(self) -> float:
         return (self.interval[1] - self.interval[0]) / 2
 
+    def widened(self, bias: float) -> Estimate:
+        return Estimate(self.mean, self.stderr, (self.interval[0] - bias, self.interval[1] + bias))
+
     def __float__(self) -> float:
         return self.mean
 

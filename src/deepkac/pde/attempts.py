@@ -7,6 +7,7 @@ from dataclasses import replace
 from deepkac.core.errors import DeepkacError, NumericalError
 from deepkac.core.estimate import Estimate, reconciled
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
+from deepkac.pde.comparison import blow_up_share
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.footprint import Footprint
@@ -23,6 +24,23 @@ _STIFF = 3.5  # T·|∂f/∂y|, by whose exponential f can multiply u
 
 def best_attempt(method: Solver, job: Job, tolerance: float | None) -> tuple[Solution, Job]:
     """The solution with the narrowest interval, and the job that gave it."""
+    if job.pilot.difficulty.growth > 1 and blow_up_share(job.equation, job.pilot) == 1:
+        raise NumericalError(
+            "The solution blows up before it gets back from the horizon to time 0, because f grows faster than "
+            "y does. Shorten the horizon, or check the sign of f."
+        )
+    try:
+        return _narrowest(method, job, tolerance)
+    except NumericalError as error:
+        if not blow_up_share(job.equation, job.pilot):
+            raise
+        raise NumericalError(
+            f"{error} f grows faster than y does, so the solution may blow up: see how it grows over shorter "
+            "horizons."
+        ) from error
+
+
+def _narrowest(method: Solver, job: Job, tolerance: float | None) -> tuple[Solution, Job]:
     if not method.adapts:
         return attempt(method, job, tolerance), job
     solved, tried = [], []
@@ -34,12 +52,25 @@ def best_attempt(method: Solver, job: Job, tolerance: float | None) -> tuple[Sol
             continue
         if (value := solved[-1][0].value).half_width <= _WIDE * abs(value.mean):
             break
-    if not solved:
-        tried.append(replace(tried[0], cautious=True))
-        solved.append((attempt(method, tried[-1], tolerance), tried[-1]))
-    solution, chosen = min(solved, key=lambda pair: pair[0].value.half_width)
+    if not solved or _needs_a_better_network(min(solved, key=_width)[0]):
+        tried.append(replace(min(solved, key=_width)[1] if solved else tried[0], cautious=True))
+        try:
+            solved.append((attempt(method, tried[-1], tolerance), tried[-1]))
+        except NumericalError:
+            if not solved:
+                raise
+    solution, chosen = min(solved, key=_width)
     solution.diagnostics["attempts"] = float(len(tried))
     return replace(solution, value=reconciled([each.value for each, _ in solved])), chosen
+
+
+def _width(solved: tuple[Solution, Job]) -> float:
+    return solved[0].value.half_width
+
+
+def _needs_a_better_network(solution: Solution) -> bool:
+    value = solution.value
+    return value.half_width > 4 * _WIDE * abs(value.mean) and solution.diagnostics["linearisation"] > value.half_width / 3
 
 
 def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:

@@ -1,5 +1,7 @@
 """A problem as solvers see it: checked, on its device, and with no name or reference."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,8 @@ from deepkac.pde.problem import PDE, Box, Driver
 from deepkac.pde.rounding import NOTICEABLE, RUINOUS, check_float64, rounding_loss
 from deepkac.pde.timeline import Timeline
 
+UNBOUNDED = (-math.inf, math.inf)
+
 
 class Equation:
     def __init__(self, pde: PDE, device: torch.device | str | None = "cpu") -> None:
@@ -20,6 +24,7 @@ class Equation:
         require_instance("pde", pde, PDE)
         self.horizon, self.dim, self.given_dtype = pde.horizon, pde.dim, pde.x0.dtype
         self._terminal, self._driver, self._gradient_driver = pde.terminal, pde.driver, pde.gradient_driver
+        self.bounds = UNBOUNDED  # until the pilot has found some
         self.mended_driver: Driver | None = None  # f with differences for the slopes that autograd gets wrong
         self._start_at(pde, pde.x0.to(usable_device(device, pde.x0.device)))
         # A subclass transforms another equation, and keeps its precision.
@@ -69,13 +74,17 @@ class Equation:
             return self._gradient_driver(t, x, y, self.process.sigma(t, x).gradient_from(z)).to(x.dtype)
         return torch.zeros_like(y) if self._driver is None else self._driver(t, x, y, z).to(x.dtype)
 
+    def bounded_f(self, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        """f with y held within bounds that u is known to keep, which gives the same solution."""
+        return self.f(t, x, y if self.bounds == UNBOUNDED else y.clamp(*self.bounds), z)
+
     def linearised(
         self, t: Tensor, x: Tensor, y: Tensor, z: Tensor, strength: float = 1.0
     ) -> tuple[Tensor, Tensor, Tensor]:
         """strength·f, which keeps any graph that x and z have, with its derivatives in y and in z."""
         with torch.enable_grad():
             y, z = y.detach().requires_grad_(), z if z.requires_grad else z.detach().requires_grad_()
-            f = strength * self.f(t, x, y, z)
+            f = strength * self.bounded_f(t, x, y, z)
         growth, tilt = gradients(f, [y, z], keep_graph=True)
         return f, growth, tilt
 

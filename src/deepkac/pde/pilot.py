@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from deepkac.core.noise import Noise
+from deepkac.pde.comparison import unstable_bounds
 from deepkac.pde.contract import require_finite
 from deepkac.pde.difficulty import Difficulty, exact_curvature
-from deepkac.pde.equation import Equation
+from deepkac.pde.equation import UNBOUNDED, Equation
 from deepkac.pde.irregularity import driver_jumps, process_jumps, terminal_smoothness
 from deepkac.pde.paths import advance, even_times
 from deepkac.pde.preflight import check_functions, checked_call
@@ -64,12 +65,16 @@ class Pilot(Traits):
     @property
     def irregular(self) -> bool:
         """Whether the time step's bias may be of order √h."""
-        return self.process_jumps or (self.findings.sharp_driver and (self.stiffness > 16 or self.findings.thin))
+        return self.process_jumps or self._has_sharp_driver
 
     @property
     def abrupt(self) -> bool:
         """Whether the equation changes too quickly along a path for a few random times to follow."""
-        return self.brief or self.irregular or self.stiffness > 64
+        return self.brief or self._has_sharp_driver or self.stiffness > 64
+
+    @property
+    def _has_sharp_driver(self) -> bool:
+        return self.findings.sharp_driver and (self.stiffness > 16 or self.findings.thin)
 
     @property
     def u_scale(self) -> float:
@@ -131,13 +136,14 @@ class _Look:
 
 
 def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: Noise, seed: int) -> Pilot:
-    """It also sets the equation's timeline."""
+    """It also sets the equation's timeline and bounds."""
+    equation.bounds = UNBOUNDED
     probing, look = equation.noise(seed, "search"), _Look(equation, *_paths(equation, begin, start, steps, noise))
     z = probing.normal(equation.noise_dim) / (100 * equation.horizon * equation.noise_dim) ** 0.5
     equation.timeline = scan_time(equation, look.varied_ends(), look.y, z * look.size, look.size, probing)
     if equation.timeline.brief and not equation.process.exact:  # the paths stepped over something
         look = _Look(equation, *_paths(equation, begin, start, steps, noise))
-    even = even_times(equation, begin, max(_DATES, min(steps, max(32, steps // 4))))
+    even = even_times(equation, begin, max(_DATES, steps))
     times = equation.timeline.with_brief(even[:, None])[:, 0].unique()
     findings = Search(equation, start[0], times, look.y, z * look.size, look.size, probing).findings()
     if findings.goal:
@@ -147,6 +153,9 @@ def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: N
     f_jumps = driver_jumps(equation, *look.arguments)
     difficulty = Difficulty.of(equation, [part[-2:].flatten(0, 1) for part in look.arguments], look.spread, noise)
     t, x = (torch.cat([part.flatten(0, 1)[::4], found]) for part, found in zip((look.t, look.x), findings.places, strict=True))
+    least, greatest = findings.extent
+    extent = min(least, float(look.g.min())), max(greatest, float(look.g.max()))
+    equation.bounds = unstable_bounds(equation, t, x, extent)
     return Pilot(
         process_steps=steps,
         rough=kind != Smoothness.SMOOTH or findings.rough,

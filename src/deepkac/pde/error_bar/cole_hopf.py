@@ -26,7 +26,7 @@ class Flat(FunctionAnswer):
 class ByColeHopf(ByIncrements):
     """For f = a(t, x) + b(t, x)·z + c|z|²/2, and any answer, exp(c·u) is the mean of exp(c·estimate)."""
 
-    is_linear = True
+    is_linear, rounding = True, 1e-14
 
     def __init__(self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> None:
         super().__init__(answer, pilot, t, x)
@@ -59,7 +59,7 @@ class ByColeHopf(ByIncrements):
         slope, rounding = 1 / abs(self.curvature * value.mean), 4 * torch.finfo(self.x.dtype).eps * abs(mean)
         return replace(
             bar,
-            value=Estimate(mean, slope * value.stderr, (min(ends) - rounding, max(ends) + rounding)),
+            value=Estimate(mean, slope * value.stderr, (min(ends), max(ends))).widened(rounding),
             sampling=slope * bar.sampling,
             time_step=slope * bar.time_step,
         )

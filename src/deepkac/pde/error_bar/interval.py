@@ -16,12 +16,11 @@ from deepkac.pde.error_bar.control import ControlledMean
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.error_bar.moments import Moments
 from deepkac.pde.error_bar.remainder import Remainder
-from deepkac.pde.error_bar.samplers import Checks, Draw, Sampler
+from deepkac.pde.error_bar.samplers import ROUNDING, Checks, Draw, Sampler
 from deepkac.pde.error_bar.step_bias import StepBias, step_bias
 from deepkac.pde.error_bar.weighting import RARE_WEIGHT, Sample, far_variance, learn_weighting, weighted
 from deepkac.pde.proposal import Draws, Proposal
 
-ROUNDING = 4 * torch.finfo(torch.float32).eps  # of the value; networks work in float32
 _FEWEST_PATHS = 512
 _MOST_CONTRACTION = 2.0
 
@@ -81,9 +80,8 @@ class Survey:
         self._draw_until(self._paths_for(points))
         if not self._is_finite():
             raise NumericalError(
-                "Some paths gave no finite value, even with short steps. Either the solution blows up before "
-                "the horizon, which should then be shortened, or f, g or the process is not finite somewhere "
-                "that paths reach: clamp the argument of any log, root or division."
+                "Some paths gave no finite value, even with short steps. If f, g or the process takes a log or "
+                "a root, or divides, clamp the argument. Otherwise try a higher effort."
             )
         self.mean.balance()
 
@@ -93,8 +91,7 @@ class Survey:
         remainder, linearisation = self._linearisation()
         stderr = math.hypot(self.mean.stderr, step.stderr)
         mean = self.mean.mean + step.correction + remainder
-        rounding = ROUNDING * abs(mean) + self.equation.timeline.rounding * (abs(mean) + self.pilot.spread)
-        bias = linearisation + step.allowance + rounding
+        bias = linearisation + step.allowance + self.sampler.rounding * abs(mean)
         bar = ErrorBar(
             Estimate.around(mean, stderr, quantile=values.quantile, bias=bias),
             self.driverless.estimate,
@@ -104,7 +101,9 @@ class Survey:
             values.count,
             self.sampler.nodes(self.level),
         )
-        return self.sampler.finished(bar)
+        bar = self.sampler.finished(bar)
+        lost_in_time = self.equation.timeline.rounding * (abs(bar.value.mean) + self.pilot.spread)
+        return replace(bar, value=bar.value.widened(lost_in_time))
 
     def _remainder(self) -> tuple[float, float, float, float]:
         """What Newton's step likely leaves, the least and the most, and their size beside the error's."""
@@ -145,7 +144,7 @@ class Survey:
         effect = abs(self.step_effects.mean) - 2 * self.step_effects.stderr
         # Sums that agree prove little while a step is longer than f takes to act.
         is_blind = self.pilot.stiffness > 2 * self.sampler.nodes(self.level) and self.earlier_effects is None
-        if not is_blind and effect <= final_stderr + ROUNDING * abs(self.own_value):
+        if not is_blind and effect <= final_stderr + self.sampler.rounding * abs(self.own_value):
             return False
         # Shorter steps cannot mend what the network got wrong, unless it only seems so because of them.
         centre, low, high, contraction = self._remainder()
@@ -166,7 +165,7 @@ class Survey:
             missing, share = paths - self.values.count, 1.0
             if not checked:
                 values = self.mean.adjusted
-                if values.count >= _FEWEST_PATHS and values.stderr < ROUNDING * abs(self.own_value) / 2:
+                if values.count >= _FEWEST_PATHS and values.stderr < self.sampler.rounding * abs(self.own_value) / 2:
                     break
                 # As in multilevel Monte Carlo, the correction gets paths in proportion to its spread.
                 spread = self._step_bias().stderr ** 2 * self.step_effects.count

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from deepkac.core.errors import NumericalError
 from deepkac.core.estimate import Estimate
-from deepkac.pde.error_bar.interval import ROUNDING, ErrorBar
+from deepkac.pde.error_bar.interval import ErrorBar
+from deepkac.pde.error_bar.samplers import ROUNDING
 
 
 def exponentiated(bar: ErrorBar, sign: float) -> ErrorBar:

@@ -28,7 +28,7 @@ class Remainder:
         shares = torch.ones_like(trail.t[0, :paths]) if path_weights is None else path_weights[:paths].to(trail.t)
         parts = (trail.t, trail.x, trail.y, trail.z, trail.discounts, trail.weights)
         t, x, self.y, self.z, gamma, self.steps = (part[:, :paths].flatten(0, 1) for part in parts)
-        self.f = lambda y, z: equation.f(t, x, y, z).detach()
+        self.f = lambda y, z: equation.bounded_f(t, x, y, z).detach()
         f, self.growth, self.tilt = equation.linearised(t, x, self.y, self.z)
         weights, self.nodes = self.steps * shares.repeat(nodes) / paths, nodes
         self.base, self.weights = f.detach(), (gamma * weights).double().nan_to_num(0.0, 0.0, 0.0)
@@ -45,7 +45,8 @@ class Remainder:
         self.typical_error = float(mean_over_ranks(tail_sums(terms).square().mean().sqrt()))
         # A rare path's error is nothing like the usual one, and its own later terms are the only guide to it.
         own_errors = tail_sums(trail.terms[1:, :paths]) / trail.discounts[:, :paths]
-        self.rare_error = (own_errors * (shares < RARE_WEIGHT)).nan_to_num(0.0, 0.0, 0.0).flatten()
+        self.own_errors = own_errors.nan_to_num(0.0, 0.0, 0.0).flatten()
+        self.rare_error = self.own_errors * (shares < RARE_WEIGHT).repeat(nodes)
         random = unit(noise.normal(*self.z.shape))
         bend = equation.linearised(t, x, self.y, self.z + 0.1 * self.z.norm(dim=-1, keepdim=True) * random)[2]
         self.directions = [random, unit(self.z), unit(self.tilt), unit(bend - self.tilt)]
@@ -55,20 +56,27 @@ class Remainder:
         return float(mean_over_ranks(self.weights @ (self._gaps(0.0, z_step) + self._gaps(0.0, -z_step)))) / 2
 
     def range(self, y_variance: float, z_variance: float) -> tuple[float, float]:
-        y_error = torch.hypot(self.mean_error, math.sqrt(y_variance) * self.shape)
+        """The error in y is taken as the same everywhere or, if that gives less, from each path's own terms."""
         z_steps = [sign * self._z_error(z_variance) * direction for direction in self.directions for sign in (1, -1)]
-        integrals = []
-        for y_step in (self.rare_error + y_error, self.rare_error - y_error):
-            in_y = self._gaps(y_step, 0.0)
-            own_part = self.weights @ (in_y * self._feedback(in_y / y_step))
-            integrals += [own_part + self.weights @ (self._gaps(y_step, step) - in_y) for step in z_steps]
+        even = torch.hypot(self.mean_error, math.sqrt(y_variance) * self.shape)
+        own = torch.hypot(self.mean_error, 1.5 * self.own_errors)
+        choices = [[self.rare_error + even, self.rare_error - even], [own, -own]]
+        found = [[(y_step, *self._in_y(y_step)) for y_step in choice] for choice in choices]
+        sizes = mean_over_ranks(torch.stack([max(abs(part) for _, _, part in choice) for choice in found]))
+        integrals = [
+            part + self.weights @ (self._gaps(y_step, z_step) - gaps)
+            for y_step, gaps, part in found[int(sizes.argmin())]
+            for z_step in z_steps
+        ]
         low, high = mean_over_ranks(torch.stack(integrals)).aminmax()
         return float(low), float(high)
 
-    def _feedback(self, growth: Tensor) -> Tensor:
-        """A gap in y acts as this extra ∂f/∂y, which damps or magnifies later gaps. A stiff f would else seem vast."""
-        exponents = (growth.nan_to_num(0.0, 0.0, 0.0) * self.steps).view(self.nodes, -1)
-        return ((exponents.cumsum(0) - exponents).clamp(max=30).exp() * exponential_mean(exponents.clamp(max=30))).flatten()
+    def _in_y(self, y_step: Tensor) -> tuple[Tensor, Tensor]:
+        """The gaps of a step in y, and their integral. Each acts as an extra ∂f/∂y on the later ones."""
+        gaps = self._gaps(y_step, 0.0)
+        exponents = ((gaps / y_step).nan_to_num(0.0, 0.0, 0.0) * self.steps).view(self.nodes, -1).clamp(max=30)
+        feedback = (exponents.cumsum(0) - exponents).clamp(max=30).exp() * exponential_mean(exponents)
+        return gaps, self.weights @ (gaps * feedback.flatten())
 
     def _z_error(self, variance: float) -> Tensor:
         return math.sqrt(variance / (self.exposure or 1.0)) * self.shape[:, None]

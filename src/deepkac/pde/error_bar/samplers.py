@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from deepkac.core.noise import Noise
@@ -12,6 +13,8 @@ from deepkac.pde.error_bar.weighting import Sample
 from deepkac.pde.pilot import Pilot
 from deepkac.pde.proposal import Proposal
 lazy from deepkac.pde.error_bar.interval import ErrorBar
+
+ROUNDING = 4 * torch.finfo(torch.float32).eps  # networks work in float32
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Sampler(ABC):
     first_level = 0
     last_level = 4
     has_twins = False
+    rounding = ROUNDING  # of the estimates' mean
     is_linear = False  # whether its estimates leave no remainder
 
     def __init__(self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> None:

@@ -50,7 +50,7 @@ class Findings:
     curvature: float  # of f in z, over long distances
     goal: Goal | None
     has_barrier: bool  # whether a control's far gain lies beyond places that are worse than staying
-    rare_share: float  # about how much of E|g| or E∫|f| comes from beyond three standard deviations
+    rare_mass: float  # about how much of E|g| + E∫|f| comes from beyond four standard deviations
     extent: tuple[float, float]  # the least and the greatest g on any ray
     places: tuple[Tensor, Tensor]  # t (B,) and x (B, d) of the features
 
@@ -63,6 +63,7 @@ class _Line:
     direction: Tensor
     states: Tensor
     date: int
+    far_mass: float = 0.0
     rare_mass: float = -math.inf  # the log of the most that a rare, sharp feature on it may add
     bumps: list[tuple[float, float, float]] = field(default_factory=list)  # log of the mass, centre, width
 
@@ -80,7 +81,7 @@ class Search:
         self.places: list[tuple[Tensor, Tensor]] = [(times[:0], start[None][:0])]
         self.goal: Goal | None = None
         self.has_barrier, self.best_gain = False, _LEAST_GAIN
-        self.curvature = self.rare_share = 0.0
+        self.curvature = 0.0
 
     def findings(self) -> Findings:
         equation, last = self.equation, len(self.times) - 1
@@ -96,7 +97,7 @@ class Search:
         stiffness = float(((values - other)[:2] / change).nan_to_num(0.0, 0.0, 0.0).max())
         t, x = (torch.cat(column) for column in zip(*self.places, strict=True))
         return Findings(
-            self._proposal(), rough, sharp or moved, _has_spike(values[:2]), stiffness, self.curvature, self.goal, self.has_barrier, self.rare_share, tuple(map(float, g.nan_to_num(0.0).aminmax())), (t, x)
+            self._proposal(), rough, sharp or moved, _has_spike(values[:2]), stiffness, self.curvature, self.goal, self.has_barrier, sum(line.far_mass for line in self.lines), tuple(map(float, g.nan_to_num(0.0).aminmax())), (t, x)
         )
 
     def _driver(self, y: float) -> Field:
@@ -197,8 +198,7 @@ class Search:
                 "infinite. Give x0 as float64, or state the equation in other units."
             )
         masses = masses.where(values.isfinite(), -math.inf)
-        total = float(masses.exp().sum()) + _POINTS * abs(float(values[middle]))
-        self.rare_share = max(self.rare_share, float(masses[xi.abs() > 3].exp().sum()) / (total or 1))
+        line.far_mass = max(line.far_mass, float(masses[xi.abs() > 4].exp().sum()) / _POINTS)
         for peak in _peaks(masses):
             if abs(xi[peak]) > _RARE:
                 self._add(line, float(masses[peak]), float(xi[peak]), 1.0)

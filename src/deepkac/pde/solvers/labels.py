@@ -35,8 +35,7 @@ def labels_along_paths(
     # Tilted paths go where u(0, x0) is decided. Most run untilted for a while, to where the process goes.
     begin = horizon * (1.2 * noise.uniform(paths) - 0.3).clamp(min=0)
     lead = pilot.findings.goal and pilot.findings.goal.tilt(paths, noise)
-    # A bias in the paths' law only moves the points, since a residual of zero is zero on any path.
-    steps = min(pilot.process_steps, max(32, pilot.process_steps // 4))
+    steps = pilot.process_steps
     start = advance(equation, equation.starts(paths, noise), 0 * begin, begin, steps, noise, lead)
     grid = Grid.strata(equation, begin, count, steps, noise)
     count = len(grid.weighted)

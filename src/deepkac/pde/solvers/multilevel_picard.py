@@ -16,6 +16,7 @@ from deepkac.pde.calculus import gradients, value_and_gradient
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optimizers import Optimizer
+from deepkac.pde.pilot import Pilot
 from deepkac.pde.solvers.base import Job, Solver
 from deepkac.pde.solvers.limits import refuse_region
 from deepkac.pde.solvers.malliavin import inner_mean, leap
@@ -55,8 +56,8 @@ class MultilevelPicard(Solver):
     U₀ is g instead if f is singular at zero. z comes from Malliavin weights on antithetic pairs, but a
     continuous g is differentiated along its path, which is d times less noisy. Work grows as about (3M)ⁿ.
 
-    The interval adds to the sampling error the size of the last levels, for those left out, and the effect
-    of doubling the time step of a process that is not sampled exactly.
+    The interval adds to the sampling error the size of the last levels, for those left out, what paths
+    too rare to be drawn may add, and the effect of doubling the time step of a process that is not sampled exactly.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class MultilevelPicard(Solver):
     @torch.no_grad()
     def run(self, job: Job) -> SampledValue:
         equation, sizes = job.equation, _SIZES[job.effort] | self.given
+        _require_plain_sampling(job.pilot)
         levels, samples, replicates = sizes.values()
         steps = 1 if equation.process.exact else 2 * job.pilot.process_steps
         if replicates * _draws(levels, samples) * steps * max(equation.dim, 16) > _MOST_WORK:
@@ -93,7 +95,7 @@ class MultilevelPicard(Solver):
 
         found = terms(1)
         values, step_bias = found.sum(0), 0.0
-        bias = _truncation(found, samples, job.pilot.u_scale)
+        bias = _truncation(found, samples, job.pilot.u_scale) + 2 * job.pilot.findings.rare_mass
         if not equation.process.exact:
             step_bias = 1.5 * abs(float((values - terms(2).sum(0)).mean()))
         stderr, quantile = float(values.std()) / math.sqrt(replicates), stdtrit(replicates - 1, 0.975)
@@ -105,6 +107,19 @@ class MultilevelPicard(Solver):
         answer.made_with = {"solver": sizes}
         answer.numbers.copy_(answer.numbers.new_tensor([estimate.mean, estimate.stderr, *estimate.interval]))
         return answer
+
+
+def _require_plain_sampling(pilot: Pilot) -> None:
+    causes = {
+        "changes abruptly in time or in x": pilot.abrupt or pilot.findings.thin,
+        "rewards a control for going far from where plain paths go": pilot.findings.has_barrier,
+    }
+    for cause, holds in causes.items():
+        if holds:
+            raise NumericalError(
+                f"Multilevel Picard cannot vouch for a value, because the equation {cause}. "
+                "Use the fixed_point solver."
+            )
 
 
 @dataclass(frozen=True)
