@@ -50,6 +50,7 @@ class Estimator:
         return Rule(substeps, tamed=paths.scheme.name == "tamed")
 
 
+@torch.inference_mode(False)
 @torch.no_grad()
 @full_precision()
 def fit(

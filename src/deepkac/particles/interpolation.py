@@ -33,10 +33,14 @@ class Interpolator:
         if not (orders and x.shape[-1] == 1 and count >= FEWEST_PARTICLES and x.is_floating_point()):
             return None
         low, high = x.amin(-2, keepdim=True), x.amax(-2, keepdim=True)
-        if evidence := _evidence(kernel, x, low, high):
+
+        def on_copies(own: Tensor, other: Tensor) -> Tensor:
+            return kernel(own.clone(), other.clone())
+
+        if evidence := _evidence(on_copies, x, low, high):
             for order in orders:
                 self._least_orders[key] = order
-                if (mean := _interpolated(kernel, *evidence, weights, low, high, order)) is not None:
+                if (mean := _interpolated(on_copies, *evidence, weights, low, high, order)) is not None:
                     return mean
         self._least_orders[key] = math.inf
         return None

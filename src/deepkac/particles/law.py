@@ -4,7 +4,6 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
-from types import FunctionType
 from typing import Any
 
 from torch import Tensor
@@ -12,7 +11,8 @@ from torch import Tensor
 from deepkac.core.errors import InputError
 from deepkac.particles.interpolation import Interpolator
 from deepkac.particles.pairwise import Kernel, sum_tiles
-from deepkac.particles.parameters import NO_PARAMETERS, Memo, Parameters
+from deepkac.particles.parameters import NO_PARAMETERS, Memo
+from deepkac.particles.surroundings import Surroundings
 
 
 class Law:
@@ -50,7 +50,7 @@ class Law:
     def expect(self, f: Callable[[Tensor], Tensor] | Tensor) -> Tensor:
         """The mean over particles of `f(x)`, or of a tensor such as a memory: (..., N, k) to (..., 1, k)."""
         if callable(f):
-            return self._recall("expect", f, lambda: self.expect(f(self._x)))
+            return self._recall("expect", f, lambda: self.expect(f(self._x.clone())))
         if f.shape[:-2] != self._x.shape[:-2] or f.ndim != self._x.ndim:
             raise InputError(
                 f"law.expect needs values of shape (..., N, k), here {(*self._x.shape[:-1], 'k')}; got "
@@ -69,9 +69,9 @@ class Law:
         """
         if of is not None:
             return self._pair_mean(kernel, of, of, compiled)
-        return self._recall(
-            "pairwise", kernel, lambda: self._pair_mean(kernel, self._viewpoint, self._x, compiled)
-        )
+        if self._viewpoint is not self._x:
+            return self._moved_pair_mean(kernel, compiled)
+        return self._recall("pairwise", kernel, lambda: self._pair_mean(kernel, self._x, self._x, compiled))
 
     def last(self) -> Law:
         return Law(self._x[-1], None if self._weights is None else self._weights[-1])
@@ -81,7 +81,7 @@ class Law:
         return Law(x, self._weights)
 
     def seen_from(self, x: Tensor) -> Law:
-        """The same law, with pairwise kernels evaluated at the points `x`."""
+        """The law as each particle finds it if it alone moves to its point in `x`."""
         law = copy.copy(self)
         law._viewpoint, law._memos = x, None
         return law
@@ -90,14 +90,19 @@ class Law:
         mean = self._interpolator.mean(kernel, x, self._weights) if x is others else None
         return sum_tiles(kernel, x, others, self._weights, compiled) if mean is None else mean
 
+    def _moved_pair_mean(self, kernel: Kernel, compiled: bool) -> Tensor:
+        """A particle that has moved is paired with itself, and not with the place that it left."""
+        x, others = self._viewpoint, self._x
+        itself, left = (kernel(x.clone(), y[None].clone())[0].to(x.dtype) for y in (x, others))
+        share = 1 / x.shape[-2] if self._weights is None else self._weights
+        return self._pair_mean(kernel, x, others, compiled) + share * (itself - left)
+
     def _recall(self, kind: str, function: Callable[..., Tensor], compute: Callable[[], Tensor]) -> Tensor:
-        """Reuse a result during a fit, if the function can reach the parameters through `p` alone."""
-        if self._memos is None or not isinstance(function, FunctionType):
+        """Reuse a result during a fit, while all that the function can read stays the same."""
+        if self._memos is None:
             return compute()
-        captured = [cell.cell_contents for cell in function.__closure__ or ()]
-        if function.__defaults__ or function.__kwdefaults__ or len(captured) > 1:
+        found = Surroundings(function)
+        if found.values is None or len(found.parameters) > 1:
             return compute()
-        p = captured[0] if captured else NO_PARAMETERS
-        if not isinstance(p, Parameters):
-            return compute()
-        return self._memos[kind, function.__code__].get(p, compute)
+        p = found.parameters[0] if found.parameters else NO_PARAMETERS
+        return self._memos[kind, getattr(function, "__code__", type(function))].get(p, found.values, compute)

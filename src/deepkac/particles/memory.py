@@ -8,6 +8,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -17,7 +18,7 @@ from deepkac.core.checks import positive_number
 from deepkac.core.errors import InputError
 from deepkac.particles.law import Law
 from deepkac.particles.parameters import Parameters
-from deepkac.particles.state import Function, State, evaluate, fits, with_rank
+from deepkac.particles.state import Function, State, UserFunction, evaluate, fits, with_rank
 
 type Follower = Generator[Tensor, Tensor]
 
@@ -48,8 +49,12 @@ class Memory:
     of: Function = _state
     is_extreme: ClassVar[bool] = False
 
+    @cached_property
+    def _of(self) -> UserFunction:
+        return UserFunction("memory", self.of)
+
     def observe(self, s: State, p: Parameters) -> Tensor:
-        value = evaluate("memory", self.of, s, p)
+        value = self._of(s, p)
         if not fits(value.shape[:-1], s.x.shape[:-1]) or 1 < value.ndim < s.x.ndim:
             raise InputError(
                 f"A memory's `of` must return (..., N, k) or (..., 1, k) for a state of {tuple(s.x.shape)}; "
@@ -60,6 +65,10 @@ class Memory:
     def reach(self, p: Parameters) -> float:
         """How long the past matters."""
         return math.inf
+
+    def copies(self, h: float, steps: int) -> int:
+        """How many past values `follow` holds, over so many steps of length h."""
+        return 0
 
     def follow(self, value: Tensor, h: float, p: Parameters) -> Follower:
         """Yield the memory at time 0, and then again for the value sent after each step of length h."""
@@ -181,6 +190,9 @@ class Delay(Memory):
     def reach(self, p: Parameters) -> float:
         return self.lag
 
+    def copies(self, h: float, steps: int) -> int:
+        return min(steps, math.ceil(self.lag / h))
+
     def follow(self, value: Tensor, h: float, p: Parameters) -> Follower:
         whole = math.floor(self.lag / h + 1e-9)
         fraction = self.lag / h - whole
@@ -223,6 +235,9 @@ class StoppedPath(Memory):
 
     summary: Function
 
+    def copies(self, h: float, steps: int) -> int:
+        return 3 * steps  # room to grow, and a copy for the summary
+
     def follow(self, value: Tensor, h: float, p: Parameters) -> Follower:
         path, count = value[None], 1
         while True:
@@ -243,7 +258,7 @@ class StoppedPath(Memory):
         return torch.stack(summaries)
 
     def _summarise(self, times: Tensor, path: Tensor, weights: Tensor | None, p: Parameters) -> Tensor:
-        value = evaluate("stopped path", self.summary, State(times, path, Law(path, weights)), p)
+        value = evaluate("stopped path", self.summary, State(times.clone(), path.clone(), Law(path, weights)), p)
         if value.ndim != path.ndim - 1 or not fits(value.shape[:-1], path.shape[1:-1]):
             raise InputError(
                 f"A StoppedPath's summary must reduce the first axis of a path of {tuple(path.shape)} and "

@@ -14,7 +14,7 @@ from deepkac.core.errors import InputError, choose
 from deepkac.core.noise import Noise
 from deepkac.particles.memory import Memory
 from deepkac.particles.parameters import Parameters, ParameterSpace
-from deepkac.particles.state import Function, State, evaluate, fits, with_rank
+from deepkac.particles.state import Function, State, UserFunction, fits, with_rank
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,7 +24,7 @@ class MeanFieldSDE:
     `s.x` is (..., N, d). `drift` broadcasts to that shape, and so does `diffusion` for diagonal noise;
     for `noise="dense"` it broadcasts to (..., N, d, m). `p` holds the `parameters`, whose values are used
     by `simulate` and are where `fit` starts. `initial` is a point (d,), one point a particle (N, d), or a
-    torch distribution. `domain(x)` is true where the equation is defined.
+    torch distribution. `domain(x)` is true where the equation is defined, and simulated paths stay there.
 
         model = MeanFieldSDE(
             drift=lambda s, p: p.theta * s.x + p.beta * s.law.mean,
@@ -57,6 +57,10 @@ class MeanFieldSDE:
     @cached_property
     def space(self) -> ParameterSpace:
         return ParameterSpace(self.parameters)
+
+    @cached_property
+    def _functions(self) -> dict[str, UserFunction]:
+        return {role: UserFunction(role, getattr(self, role)) for role in ("drift", "diffusion")}
 
     @property
     def values(self) -> dict[str, float]:
@@ -98,13 +102,13 @@ class MeanFieldSDE:
                     f"`initial` has shape {tuple(points.shape)}; it must be one point (d,), or one for "
                     f"each of the {shape[-1]:,} particles (N, d)."
                 )
-        return points.to(noise.device, noise.dtype).expand(*shape, -1).contiguous()
+        return points.to(noise.device, noise.dtype, copy=True).expand(*shape, -1).contiguous()
 
     def drift_at(self, s: State, p: Parameters) -> Tensor:
-        return _shaped("drift", evaluate("drift", self.drift, s, p), s.x.shape)
+        return _shaped("drift", self._functions["drift"](s, p), s.x.shape)
 
     def diffusion_at(self, s: State, p: Parameters) -> Tensor:
-        value = evaluate("diffusion", self.diffusion, s, p)
+        value = self._functions["diffusion"](s, p)
         if not self.dense:
             return _shaped("diffusion", value, s.x.shape)
         if value.ndim < 2 or value.shape[-2] != s.x.shape[-1] or not fits(value.shape[:-1], s.x.shape):
@@ -139,9 +143,17 @@ class MeanFieldSDE:
 
     def inside(self, x: Tensor) -> Tensor:
         """Whether each point is in the domain, (..., N)."""
+        return self.verdicts(x).all(-1)
+
+    def verdicts(self, x: Tensor) -> Tensor:
+        """The domain's conditions on each point, (..., N, k)."""
         assert self.domain is not None
-        inside = self.domain(x)
-        return inside.all(-1) if inside.ndim == x.ndim else inside
+        verdicts = self.domain(x.clone())
+        if getattr(verdicts, "dtype", None) != torch.bool or verdicts.shape[: x.ndim - 1] != x.shape[:-1]:
+            raise InputError(
+                "`domain(x)` must give booleans for each point of x (..., N, d), as `lambda x: x > 0` does."
+            )
+        return verdicts if verdicts.ndim == x.ndim else verdicts[..., None]
 
     def _initial_points(self) -> Tensor:
         try:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
+from deepkac.particles.lending import version
 
 type Kernel = Callable[[Tensor, Tensor], Tensor]
 
@@ -18,12 +19,15 @@ def sum_tiles(kernel: Kernel, x: Tensor, others: Tensor, weights: Tensor | None,
     size = max(1, budget // x.nbytes)
     tiles = _by_coordinate(as_others(others)).split(size)
     shares = [None] * len(tiles) if weights is None else as_others(weights).split(size)
-    x, add_up = _by_coordinate(x), _compiled_sum() if compiled else _sum
-    if compiled:
-        _sum(kernel, x, tiles[0][:1], None)  # checks shapes, and notes the parameters that it reads
-    total = add_up(kernel, x, tiles[0], shares[0])
-    for tile, share in zip(tiles[1:], shares[1:], strict=True):
-        total += add_up(kernel, x, tile, share)
+    own, add_up = _by_coordinate(x), _compiled_sum() if compiled else _sum
+    if compiled:  # checks shapes, and notes the parameters that the kernel reads
+        _sum(kernel, own.clone(), tiles[0][:1].clone(), None)
+    total: Tensor | None = None
+    for tile, share in zip(tiles, shares, strict=True):
+        own = _by_coordinate(x) if version(own) else own  # the kernel wrote to it
+        part = add_up(kernel, own, tile, share)
+        total = part if total is None else total.add_(part)
+    assert total is not None
     return (total / others.shape[-2] if weights is None else total).movedim(0, -1)
 
 
@@ -33,8 +37,8 @@ def as_others(values: Tensor) -> Tensor:
 
 
 def _by_coordinate(values: Tensor) -> Tensor:
-    """The same values with each coordinate stored apart, so that torch vectorises over particles."""
-    return values.movedim(-1, 0).contiguous().movedim(0, -1)
+    """A copy with each coordinate stored apart, so that torch vectorises over particles."""
+    return values.movedim(-1, 0).clone(memory_format=torch.contiguous_format).movedim(0, -1)
 
 
 def _sum(kernel: Kernel, x: Tensor, tile: Tensor, weights: Tensor | None) -> Tensor:

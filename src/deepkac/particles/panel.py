@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import fields
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ from deepkac.particles.model import MeanFieldSDE
 from deepkac.particles.parameters import Memo, Parameters
 from deepkac.particles.paths import Paths, first_true
 from deepkac.particles.state import Memories, State
+from deepkac.particles.surroundings import Surroundings
 
 type Window = tuple[int, int]  # increments first..last - 1, which join the times first..last
 
@@ -28,7 +30,7 @@ class Panel:
 
     def __init__(self, model: MeanFieldSDE, paths: Paths, device: torch.device) -> None:
         self.model, self.paths = model, paths
-        self.values = values = paths.values.detach().to(device, torch.float64)
+        self.values = values = paths.values.detach().to(device, torch.float64, copy=True)
         if model.dim not in (None, 1, values.shape[-1]):
             raise InputError(
                 f"The model's state has {model.dim} coordinates, but the data have {values.shape[-1]}. Name "
@@ -38,7 +40,7 @@ class Panel:
             raise InputError(
                 "The data have one time only, so no increments. Time is the first axis of an array."
             )
-        self.times = paths.times.to(values).view(-1, *[1] * (values.ndim - 1))
+        self.times = paths.times.to(values, copy=True).view(-1, *[1] * (values.ndim - 1))
         steps = self.times.diff(dim=0)
         regular = bool(steps.max() - steps.min() <= 1e-9 * steps.min())
         self._steps = steps.mean(0, keepdim=True) if regular else steps
@@ -52,8 +54,8 @@ class Panel:
         self._memos: dict[tuple[str, float], Memo] = defaultdict(Memo)
 
     def __getstate__(self) -> dict[str, object]:
-        """Without the laws, which remember results under code objects that cannot be pickled."""
-        return vars(self) | {"_laws": {}}
+        """Without the results that are remembered under code objects that cannot be pickled."""
+        return vars(self) | {"_laws": {}, "_memos": defaultdict(Memo)}
 
     @cached_property
     def weights(self) -> Tensor | None:
@@ -133,7 +135,9 @@ class Panel:
                 values = torch.where(clock > 0, values, values.take_along_dim(entry, 0))
             return memory.scan(Record(values, self.times, clock, self.weights, hidden), p)
 
-        return self._memos[name, hidden * memory.is_extreme].get(p, scan)
+        settings = [getattr(each, f.name) for each in self.model.memory.values() for f in fields(each)]
+        context = Surroundings(settings).values or p._vector.tobytes()
+        return self._memos[name, hidden * memory.is_extreme].get(p, context, scan)
 
     def _presence(self, values: Tensor) -> Tensor:
         infinite = values.isinf().any(-1)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
+from deepkac.particles.lending import version
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class Parameters:
 
     def __getitem__(self, name: str) -> Tensor:
         if not torch.compiler.is_compiling():  # a compiled kernel has been called as it is just before
-            if name not in self._tensors:
+            if name not in self._tensors or version(self._tensors[name]):  # a function wrote to it
                 value = self._vector[self._space._position(name)]
                 self._tensors[name] = torch.as_tensor(value, dtype=self._dtype, device=self._device)
             self._read.add(name)
@@ -136,20 +137,25 @@ def traced(p: Parameters, compute: Callable[[], Any]) -> tuple[Any, set[str]]:
 
 
 class Memo:
-    """Recent results of one computation, each valid while the parameters that it read keep their values."""
+    """Recent results of one computation.
+
+    Each is valid while the parameters that it read keep their values, and so does its `context`, which
+    stands for everything else that it can read.
+    """
 
     def __init__(self) -> None:
-        self._results: deque[tuple[dict[str, bytes], Tensor]] = deque()
+        self._results: deque[tuple[object, dict[str, bytes], Tensor]] = deque()
 
-    def get(self, p: Parameters, compute: Callable[[], Tensor]) -> Tensor:
-        for fingerprint, result in self._results:
-            if p._fingerprint(fingerprint) == fingerprint:
+    def get(self, p: Parameters, context: object, compute: Callable[[], Tensor]) -> Tensor:
+        for earlier, fingerprint, result in self._results:
+            if p._fingerprint(fingerprint) == fingerprint and earlier == context:
                 p._read |= fingerprint.keys()
                 return result
         result, names = traced(p, compute)
-        self._results.append((p._fingerprint(names), result))
-        # A scoring step needs the result at one point, and at one neighbour for each entry that was read.
-        while len(self._results) > 1 + p._space.select(names).sum():
+        self._results.append((context, p._fingerprint(names), result))
+        # A scoring step needs the result at one point, and at one neighbour for each entry that matters.
+        is_steady = self._results[0][0] == context
+        while len(self._results) > 1 + (p._space.select(names).sum() if is_steady else len(p._vector)):
             self._results.popleft()
         return result
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from deepkac.core.errors import DeepkacError, InputError
 from deepkac.particles.law import Law
+from deepkac.particles.lending import Lender, Lent, version
 from deepkac.particles.parameters import Parameters
 
 
@@ -45,6 +46,11 @@ class State:
     law: Law
     memory: Memories = NO_MEMORIES
 
+    def lent(self, lender: Lender) -> State:
+        """The same state, which gives out copies of its tensors."""
+        memory = Memories(self.memory._names, lambda name: lender.lend(self.memory[name]))
+        return State(lender.lend(self.t), lender.lend(self.x), cast(Law, Lent(self.law, lender)), memory)
+
     def last(self) -> State:
         """The state at the last index of the first leading axis, without that axis."""
         memory = Memories(self.memory._names, lambda name: self.memory[name][-1])
@@ -79,6 +85,32 @@ class _Casting(TorchFunctionMode):
         if type(value) in (list, tuple):
             return type(value)(map(self._cast, value))
         return value.to(self._dtype) if isinstance(value, Tensor) and value.is_floating_point() else value
+
+
+class UserFunction:
+    """A user's function of (s, p), whose result gets the state's dtype and device.
+
+    Its first call is on copies, and so is every later one if it wrote to them. Copying always would slow
+    the many functions that do not.
+    """
+
+    def __init__(self, role: str, function: Function) -> None:
+        self._role, self._function, self._needs_copies = role, function, True
+
+    def __call__(self, s: State, p: Parameters) -> Tensor:
+        if self._needs_copies:
+            lender = Lender()
+            value = evaluate(self._role, lambda s, p: self._function(s.lent(lender), p), s, p)
+            self._needs_copies = lender.written
+            return value
+        before = version(s.x)
+        value = evaluate(self._role, self._function, s, p)
+        if version(s.x) != before:
+            raise InputError(
+                f"The model's {self._role} writes to s.x in some calls but not in the first. Work on a "
+                "copy, `x = s.x.clone()`, or write `x = x - 1` for `x -= 1`."
+            )
+        return value
 
 
 def evaluate(role: str, function: Function, s: State, p: Parameters) -> Tensor:

@@ -11,8 +11,8 @@ from deepkac.core.errors import InputError
 from deepkac.particles.law import Law
 from deepkac.particles.panel import Panel, Window
 from deepkac.particles.parameters import Parameters
-from deepkac.particles.simulate import tame
 from deepkac.particles.state import State, with_rank
+from deepkac.particles.stepping.euler import tame
 from deepkac.particles.whitening import Dense, Diagonal
 
 
@@ -93,21 +93,32 @@ class Transition:
         A relaxation z a step biases the variance by z²/12, and its standard error is √(2/count).
         """
         x = self.panel.x[slice(windows[0][0], windows[0][1] + 1)]
-        sizes = 1e-3 * x.diff(dim=0).square().flatten(0, -2).mean(0).sqrt().clamp(min=1e-9 * x.abs().max())
-        apart = dataclasses.replace(rule, shifts=tuple(torch.diag(sizes)[self.noisy]))
-        together = dataclasses.replace(rule, shifts=(torch.stack(apart.shifts).sum(0),))
-        square, coupled = 0.0, False
-        for window in windows:
-            s, h = self._state(window, p, rule), self.panel.steps(window)
-            drift = self._drift(s, p, rule, h)
-            z = self._relaxation(s, p, apart, drift, h)[0]
-            square += float(z.square().mean()) / len(windows)
-            if self.size > 1:
-                joint = self._relaxation(s, p, together, drift, h)[0]
-                coupled |= not torch.allclose(z, joint, atol=1e-3)
-        if square / 12 < 0.1 * math.sqrt(2 / (count * self.size)):
+        moves = x.diff(dim=0).square().flatten(0, -2).mean(0).sqrt().clamp(min=1e-9 * x.abs().max())
+
+        def measure(sizes: Tensor) -> tuple[float, Rule]:
+            """The mean of z² with shifts of these sizes, and the cheapest rule that gives it."""
+            apart = dataclasses.replace(rule, shifts=tuple(torch.diag(sizes)[self.noisy]))
+            together = dataclasses.replace(rule, shifts=(torch.stack(apart.shifts).sum(0),))
+            square, coupled = 0.0, False
+            for window in windows:
+                s, h = self._state(window, p, rule), self.panel.steps(window)
+                drift = self._drift(s, p, rule, h)
+                z = self._relaxation(s, p, apart, drift, h)[0]
+                square += float(z.square().mean()) / len(windows)
+                if self.size > 1:
+                    joint = self._relaxation(s, p, together, drift, h)[0]
+                    coupled |= not torch.allclose(z, joint, atol=1e-3)
+            return square, apart if coupled else together
+
+        visible = 12 * 0.1 * math.sqrt(2 / (count * self.size))
+        square, shifted = measure(1e-3 * moves)
+        if square < visible:
             return rule
-        return apart if coupled else together
+        # At a jump of the drift the slope is a spike. What a path feels is the slope over a step's move.
+        wide_square, widely_shifted = measure(moves)
+        if wide_square < 0.8 * square:
+            return rule if wide_square < visible else widely_shifted
+        return shifted
 
     def _state(self, window: Window, p: Parameters, rule: Rule) -> State:
         return self.panel.state(window, p, hidden=1 - rule.substeps**-0.5)

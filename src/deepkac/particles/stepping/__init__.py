@@ -1,0 +1,1 @@
+"""The parts of a simulation: the scheme, the boundary, and the checks that choose its step."""

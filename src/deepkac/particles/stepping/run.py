@@ -1,0 +1,149 @@
+"""One run of a simulation from start to end, with the evidence on whether it can be trusted."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from deepkac.core.errors import InputError
+from deepkac.core.noise import Noise
+from deepkac.particles.model import MeanFieldSDE
+from deepkac.particles.paths import Paths, Scheme
+from deepkac.particles.state import UserFunction, with_rank
+from deepkac.particles.stepping.boundary import Boundary
+from deepkac.particles.stepping.euler import Euler
+from deepkac.particles.stepping.gauge import Gauge
+from deepkac.particles.stepping.halving import Snapshots
+from deepkac.particles.stepping.normals import SLAB, drawn, halved
+from deepkac.particles.stepping.storage import allocate, check_size
+from deepkac.particles.stepping.threads import is_light, spare_threads
+from deepkac.particles.stepping.watch import Failure, Watch
+
+_WORKING_COPIES = 6  # of the state, in a step of a simple model
+_FEW_STEPS = 4  # with fewer, the gauge also needs the coefficients at the last time
+_BIAS_OF_WAITING = 20  # so that a step is tested once 0.5% of the paths wait at a boundary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What was asked for, and then how it is done: each step is halved `halvings` times."""
+
+    model: MeanFieldSDE
+    shape: tuple[int, ...]
+    steps: int
+    horizon: float
+    seed: int
+    scheme: str
+    stride: int
+    record: Mapping[str, UserFunction]
+    noise: Tensor | None
+    device: torch.device
+    kept_dtype: torch.dtype
+    dtype: torch.dtype
+    halvings: int = 0
+    confined: bool = False
+
+    @property
+    def substeps(self) -> int:
+        return 2**self.halvings
+
+
+@dataclass(frozen=True)
+class Run:
+    """`bias` is the relative bias that the step may have, as `Gauge` has it."""
+
+    paths: Paths
+    snapshots: Snapshots
+    bias: float
+    is_rounded: bool
+
+
+def run(plan: Plan) -> Run | Failure:
+    model, substeps, total = plan.model, plan.substeps, plan.steps * plan.substeps
+    system, kept, records = _begin(plan)
+    x = system.s.x
+    boundary = Boundary(model, x) if plan.confined else None
+    watch, gauge, snapshots = Watch(model, system.h, boundary), Gauge(system), Snapshots(x, plan.steps)
+    is_long = plan.noise is None and x.device.type == "cpu" and total >= 8 and total * x.numel() > 2 * SLAB
+    drift, diffusion = system.coefficients()
+    shape = (plan.steps, *plan.shape, diffusion.shape[-1] if model.dense else x.shape[-1])
+    with spare_threads(is_long and is_light(system.coefficients, x.numel())) as threads:
+        for count, z in enumerate(_normals(plan, shape, threads), 1):
+            gauge.add(x, drift, diffusion)
+            x = system.proposal(drift, diffusion, z.to(x))
+            x = x if boundary is None else boundary.confine(system.s.x, x)
+            system.move_to(x)
+            if failure := watch.add(system.s, last=count == total):
+                return failure
+            step, within = divmod(count, substeps)
+            if not within:
+                snapshots.add(step, x)
+                if step % plan.stride == 0:
+                    kept[step // plan.stride] = x
+                for name, values in records.items():
+                    values[step] = plan.record[name](system.s, system.p)
+            if count < total or total < _FEW_STEPS:
+                drift, diffusion = system.coefficients()
+        if total < _FEW_STEPS:
+            gauge.add(x, drift, diffusion)
+        bias, is_rounded = gauge.finish()
+    if len(plan.shape) > 1:
+        model.check_leading_axes(system.s, system.p)
+    paths = Paths(
+        times=torch.linspace(0, plan.horizon, len(kept), dtype=torch.float64),
+        values=kept,
+        coordinates=model.coordinates,
+        scheme=Scheme(plan.scheme, system.h),
+        records=records,
+    )
+    waiting = 0.0 if boundary is None else boundary.waiting_share
+    return Run(paths, snapshots, max(bias, _BIAS_OF_WAITING * waiting), is_rounded)
+
+
+def _begin(plan: Plan) -> tuple[Euler, Tensor, dict[str, Tensor]]:
+    """The system at time 0, and room for its paths and records with their first entries."""
+    model, total, times = plan.model, plan.steps * plan.substeps, plan.steps // plan.stride + 1
+    numbers, kept_size = torch.Size(plan.shape).numel() * (model.dim or 1), plan.kept_dtype.itemsize
+    sizes = {
+        "particles": _WORKING_COPIES * numbers * plan.dtype.itemsize,
+        "paths": times * (numbers * kept_size + 8),
+    }
+    check_size(sizes)
+    x = model.start(plan.shape, Noise(plan.seed, "initial", device=plan.device, dtype=plan.dtype))
+    if model.domain is not None and not model.inside(x).all():
+        raise InputError("`initial` gives points outside the model's domain. Start inside it.")
+    system = Euler(model, x, total, plan.horizon, tamed=plan.scheme == "tamed")
+    s, p = system.s, system.p
+    first = {name: with_rank(function(s, p), x.ndim) for name, function in plan.record.items()}
+    sizes["records"] = (plan.steps + 1) * sum(value.numel() for value in first.values()) * kept_size
+    sizes["memories"] = sum(
+        copies * memory.observe(s, p).nbytes
+        for memory in model.memory.values()
+        if (copies := memory.copies(system.h, total))
+    )
+    check_size(sizes)
+
+    def starting_with(value: Tensor, length: int) -> Tensor:
+        values = allocate((length, *value.shape), plan.kept_dtype, x.device)
+        values[0] = value
+        return values
+
+    records = {name: starting_with(value, plan.steps + 1) for name, value in first.items()}
+    return system, starting_with(x, times), records
+
+
+def _normals(plan: Plan, shape: tuple[int, ...], threads: int) -> Iterator[Tensor]:
+    if plan.noise is None:
+        normals = drawn(shape, Noise(plan.seed, "steps", device=plan.device), threads)
+    elif plan.noise.shape == shape:
+        normals = (z.to(plan.device, plan.dtype, copy=True) for z in plan.noise)
+    else:
+        raise InputError(
+            f"`noise` must be standard normals of shape (steps, [replicates,] particles, m) = {shape}; "
+            f"got {tuple(plan.noise.shape)}."
+        )
+    for level in range(plan.halvings):
+        bridge = Noise(plan.seed, "bridge", level, device=plan.device)
+        normals = halved(normals, (shape[0] * 2**level, *shape[1:]), bridge)
+    return normals
