@@ -93,5 +93,5 @@ def law_noise(likelihood: Likelihood, values: np.ndarray, probes: np.ndarray) ->
             rows = [whitening.vector((value - base) * panel.steps(window)) for value in moved.values()]
             index = torch.tensor(list(moved), device="cpu")
             shape = (window[1] - window[0], *s.x.shape[1:-1], likelihood.transition.size)
-            noise[:, index[:, None], index] += products(rows, rows, shape, by_time=False)
+            noise[:, index[:, None], index] += products(rows, rows, shape)
     return noise[0].cpu().numpy() / np.outer(probes, probes) * likelihood.count / count

@@ -13,20 +13,25 @@ from torch import Tensor
 
 from deepkac.core.checks import require_instance, whole_number
 from deepkac.core.devices import usable_device
-from deepkac.core.errors import InputError
+from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.precision import full_precision
+from deepkac.particles.history import start_disagrees
+from deepkac.particles.jumps import refuse_jumps
 from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.model import MeanFieldSDE
 from deepkac.particles.options import check_choices
 from deepkac.particles.panel import Panel, count_by_time
 from deepkac.particles.parameters import Parameters
 from deepkac.particles.paths import Paths
+from deepkac.particles.restarts import better_start, stuck_entries
 from deepkac.particles.result import Fit
 from deepkac.particles.scoring import Scoring
 from deepkac.particles.transition import Rule
 from deepkac.particles.uncertainty import assess
 lazy from deepkac.core.training import Runtime, train
 lazy from deepkac.particles.estimator import LikelihoodEstimator
+
+_OLDER = "The first increments disagree with the rest, so the process is taken to have begun before the data."
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,9 @@ def fit(
     `estimator` is "corrected" (the Euler likelihood's score, without its first-order bias in the step),
     "euler", or "single_path" (Euler on one unit, with the law of all). `errors` is "time", which allows
     noise common to all units, or "independent". `history` says what memories know of the time before a
-    unit's first observation: with "auto" the process began at time 0, with "entry" each unit began when
-    first seen, and with "unknown" neither. Increments that depend on an unknown past are skipped.
+    unit's first observation: with "auto" the process began at time 0, unless the first increments disagree;
+    with "entry" each unit began when first seen; and with "unknown" neither. Increments that depend on an
+    unknown past are skipped.
 
     With a `runtime`, Lightning runs the steps, and each rank of a process group sums a share of the data.
     `device` defaults to the runtime's, or that of the paths.
@@ -100,14 +106,22 @@ def fit(
         counts = skipped | {"a memory needs a past that was not observed (see `history`)": lost}
         return fit_increments(panel, free, usable, counts, estimator, errors, runtime)
 
-    result = estimate(usable)
-    # How long a memory lasts may be a parameter, so the increments to skip may change with its estimate.
+    result, notes = estimate(usable), []
     p = result.scoring.likelihood.parameters(result.scoring.progress.values)
+    if model.memory and history == "auto" and paths.scheme is None:
+        later = _both(candidates, panel.known_past(p, "unknown"))
+        counts = count_by_time(later)
+        is_early = counts < count_by_time(usable)
+        if counts.sum() > result.increments / 4 and start_disagrees(result.scoring.details(), is_early):
+            history, usable, result = "unknown", later, estimate(later)
+            notes.append(_OLDER)
+            p = result.scoring.likelihood.parameters(result.scoring.progress.values)
+    # How long a memory lasts may be a parameter, so the increments to skip may change with its estimate.
     revised = _both(candidates, panel.known_past(p, history))
     has_changed = bool(model.memory) and not result.unidentified and not torch.equal(revised, usable)
     if has_changed and count_by_time(revised).sum() > result.increments / 4:
         result = estimate(revised)
-    return dataclasses.replace(result, seconds=now() - began)
+    return dataclasses.replace(result, notes=[*result.notes, *notes], seconds=now() - began)
 
 
 def check_options(
@@ -145,13 +159,27 @@ def fit_increments(
             "data, put all units on the same times, or fix parameters."
         )
     likelihood = Likelihood(panel, free, usable, shared=runtime is not None)
+
+    def solve(scoring: Scoring) -> Fit:
+        if runtime is None:  # Lightning takes longer to import than most fits take to run
+            scoring.finish()
+        else:
+            train(LikelihoodEstimator(scoring), runtime)
+        return assess(scoring, estimator.name, errors, skipped)
+
     scoring = Scoring(likelihood, estimator.rule(panel.paths))
-    if runtime is None:  # Lightning takes longer to import than most fits take to run
-        while not scoring.finished:
-            scoring.advance()
+    try:
+        result = solve(scoring)
+    except NumericalError:
+        refuse_jumps(likelihood, scoring.progress.values, scoring.progress.probes, np.ones(free.sum(), bool))
+        if (start := better_start(scoring, ~scoring.scales)) is None:
+            raise
     else:
-        train(LikelihoodEstimator(scoring), runtime)
-    result = assess(scoring, estimator.name, errors, skipped)
+        start = better_start(scoring, suspects) if (suspects := stuck_entries(result)).any() else None
+    if start is not None:
+        result = solve(Scoring(likelihood, scoring.plain_rule, start))
+    progress = result.scoring.progress
+    refuse_jumps(likelihood, progress.values, progress.probes, result.sandwich.unidentified)
     likelihood.shared = False  # a result may be used by one rank alone
     return result
 

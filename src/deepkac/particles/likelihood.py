@@ -7,7 +7,7 @@ differences suffice, and with them a model may use any torch function.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,8 @@ from deepkac.particles.products import products
 from deepkac.particles.transition import Rule, Transition
 
 MOST_CLUSTERS = 256
+_FEWEST_CLUSTERS = 32
+_CLUSTER_NUMBERS = 2**22  # each cluster has a matrix over the parameters, so many parameters get fewer
 _WINDOW = {"cpu": 2**18}  # numbers in a window; other devices want more
 _SAMPLE = 3  # windows in the sample on which a large fit finds its way
 
@@ -34,6 +36,7 @@ class Details:
     informations: np.ndarray
     slope: np.ndarray
     residuals: Tensor
+    clusters: np.ndarray  # that of each time
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,9 @@ class Likelihood:
         self._width = self.transition.size if panel.model.dense else 1
         self.counts = count_by_time(usable)
         self.count = int(self.counts.sum())
-        numbers = _WINDOW.get(panel.x.device.type, 2**23) * 8 // (max(8, len(self.free)) * self._width)
+        # Each parameter holds a few copies of a window, but in small windows its calls cost more than its work.
+        shares = max(1, min(len(self.free) / 8, 16), len(self.free) / 32)
+        numbers = int(_WINDOW.get(panel.x.device.type, 2**23) / (shares * self._width))
         self.windows = [window for window in panel.windows(numbers) if self.counts[slice(*window)].any()]
         picks = np.unique(np.linspace(0, len(self.windows) - 1, _SAMPLE).round().astype(int))
         self.is_large = len(self.windows) > 2 * _SAMPLE
@@ -101,24 +106,24 @@ class Likelihood:
     def detailed_sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule) -> Sums:
         size, x = len(self.free), self.panel.x
         position = (np.cumsum(self.counts > 0) - 1).clip(0)
-        count = min(MOST_CLUSTERS, int(position[-1]) + 1)
-        cluster = torch.as_tensor(position * count // (position[-1] + 1), device=x.device)
+        count = min(MOST_CLUSTERS, max(_FEWEST_CLUSTERS, _CLUSTER_NUMBERS // size**2), int(position[-1]) + 1)
+        cluster = position * count // (position[-1] + 1)
         totals, log_likelihood = x.new_zeros(count, size, 1 + 2 * size), x.new_zeros(())
         shape = (*self.usable.shape[:-1], self.transition.size)
         residuals = torch.from_numpy(np.zeros(shape, np.float32)).to(x.device)
         points = self.points(values, probes)
         for window in self._share(self.windows):
             part = slice(*window)
-            by_time = x.new_zeros(window[1] - window[0], size, 1 + 2 * size)
-            total, residuals[part] = self._add(window, points, rule, by_time)
-            totals.index_add_(0, cluster[part], by_time)
+            first = cluster[window[0]]
+            lengths = np.bincount(cluster[part] - first).tolist()
+            total, residuals[part] = self._add(window, points, rule, totals[first:][: len(lengths)], lengths)
             log_likelihood += total
         if self.shared:
             totals, residuals, log_likelihood = map(sum_over_ranks, (totals, residuals, log_likelihood))
         if self.count < self.usable.numel():
             residuals.masked_fill_(~self.usable, math.nan)
         scores, informations, slopes = _per_unit(totals.cpu().numpy(), probes)
-        details = Details(scores, informations, slopes.sum(0), residuals.cpu())
+        details = Details(scores, informations, slopes.sum(0), residuals.cpu(), cluster)
         return Sums(float(log_likelihood), scores.sum(0), informations.sum(0), details.slope, details)
 
     def _share(self, windows: list[Window]) -> list[Window]:
@@ -136,14 +141,22 @@ class Likelihood:
         return base, {index: compute(points[1 + index]) for index in read}
 
     def _add(
-        self, window: Window, points: list[Parameters], rule: Rule, totals: Tensor, *, opening: bool = False
+        self,
+        window: Window,
+        points: list[Parameters],
+        rule: Rule,
+        totals: Tensor,
+        lengths: Sequence[int] = (),
+        *,
+        opening: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """Add [score, information, slope] to `totals`, by time if it has that axis.
+        """Add [score, information, slope] to `totals`, for each run of times with these `lengths`.
 
         Returns the window's log-likelihood and whitened residuals.
         """
         transition, h, size = self.transition, self.panel.steps(window), len(self.free)
-        (start, mean), drifts = self.nearby(points, lambda p: transition.drift(window, p, rule))
+        rates = transition.relaxation(window, points[0], rule)[0] if rule.holds_relaxation else None
+        (start, mean), drifts = self.nearby(points, lambda p: transition.drift(window, p, rule, rates=rates))
         (early, full), covariances = self.nearby(points, lambda p: transition.covariance(window, p, rule))
         whitening = transition.whitening(early, self.mask(window))
         z = whitening.vector(transition.residual(window, mean))
@@ -151,7 +164,7 @@ class Likelihood:
 
         def add(rows: dict[int, Tensor], errors: Tensor, slopes: dict[int, Tensor], factor: float) -> None:
             columns = [errors, *rows.values(), *slopes.values()]
-            sums = products(list(rows.values()), columns, errors.shape, by_time=len(totals) > 1)
+            sums = products(list(rows.values()), columns, errors.shape, lengths)
             places = np.array([0, *(1 + i for i in rows), *(1 + size + i for i in slopes)])
             index = torch.as_tensor((np.array(list(rows))[:, None] * (1 + 2 * size) + places).ravel())
             totals.flatten(1).index_add_(1, index.to(totals.device), sums.flatten(1), alpha=factor)

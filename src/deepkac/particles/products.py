@@ -3,18 +3,48 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 _MOST_PAIRS = 40
+_MOST_PAIRS_BY_TIME = 512
 _LEAST_NUMBERS = 2**15
 
 
 def products(
-    rows: Sequence[Tensor], columns: Sequence[Tensor], shape: Sequence[int], *, by_time: bool
+    rows: Sequence[Tensor], columns: Sequence[Tensor], shape: Sequence[int], lengths: Sequence[int] = ()
 ) -> Tensor:
-    """Σ row·column over `shape` as (1, rows, columns), or for each time as (T, rows, columns)."""
-    groups = shape[0] if by_time else 1
+    """Σ row·column over `shape` as (1, rows, columns), or for each run of times with these `lengths`."""
+    if len(rows) * len(columns) > _MOST_PAIRS_BY_TIME:
+        return _of_many(rows, columns, shape, lengths or shape[:1])
+    if len(lengths) <= 1:
+        return _of_few(rows, columns, shape, 1)
+    by_time = _of_few(rows, columns, shape, shape[0])
+    runs = torch.as_tensor(np.repeat(np.arange(len(lengths)), lengths), device=by_time.device)
+    return by_time.new_zeros(len(lengths), *by_time.shape[1:]).index_add_(0, runs, by_time)
+
+
+def _of_many(
+    rows: Sequence[Tensor], columns: Sequence[Tensor], shape: Sequence[int], lengths: Sequence[int]
+) -> Tensor:
+    """Each tensor is copied once, and only in the coordinates that it moves: a matrix's entry moves one."""
+    parts = {id(part): part.expand(*shape) for part in (*rows, *columns)}
+    places = {key: place for place, key in enumerate(parts)}
+    tensors, count = list(parts.values()), len({id(row) for row in rows})
+    moves = torch.stack([part.abs().flatten(0, -2).sum(0) for part in tensors]).ne(0).cpu().numpy()
+    sums = rows[0].new_zeros(len(lengths), count, len(tensors))
+    for pick in range(shape[-1]) if moves.mean() < 0.3 else [slice(None)]:
+        active = np.flatnonzero(moves[:, pick].reshape(len(moves), -1).any(1))
+        if leading := int((active < count).sum()):
+            stack = torch.stack([tensors[place][..., pick] for place in active])
+            runs = [run.flatten(1) for run in stack.split(list(lengths), 1)]
+            index = torch.as_tensor(active, device=sums.device)
+            sums[:, index[:leading, None], index] += torch.stack([run[:leading] @ run.T for run in runs])
+    return sums[:, [places[id(row)] for row in rows]][..., [places[id(column)] for column in columns]]
+
+
+def _of_few(rows: Sequence[Tensor], columns: Sequence[Tensor], shape: Sequence[int], groups: int) -> Tensor:
     if len(rows) * len(columns) > _MOST_PAIRS or math.prod(shape) < _LEAST_NUMBERS:
         left, right = (
             torch.stack([part.expand(*shape) for part in side]).view(len(side), groups, -1)

@@ -41,12 +41,16 @@ def sandwich(details: Details, *, clustered: bool) -> Sandwich:
     boost = np.where(alone, 0, (1 - np.minimum(shares, 1 - 1e-4)) ** -0.5)
     adjustment = (vectors * boost[:, None]) @ vectors.mT
     assumed = ((vectors * alone[:, None]) @ vectors.mT).sum(0)
+    del vectors
     scores = (adjustment @ scores[..., None])[..., 0]
 
     weights = influence @ adjustment  # (C, P, r)
     spread = weights @ leverage
     own, mutual = (weights * spread).sum(-1), np.square(spread).sum(-1)
-    cross = np.square(spread.transpose(1, 2, 0) @ spread.transpose(1, 0, 2)).sum((1, 2))
+    del weights, adjustment, leverage  # with hundreds of parameters, each takes tens of megabytes
+    # A matrix's two Gram matrices have the same norm, so take the smaller.
+    wide = spread.transpose(1, 0, 2) if len(spread) < spread.shape[-1] else spread.transpose(1, 2, 0)
+    cross = np.square(wide @ wide.mT).sum((1, 2))
     taken, checked = (influence @ assumed * influence).sum(1), (own - mutual).sum(0)
     dispersion = (own * (own - 2 * mutual)).sum(0) + cross
     freedom = np.divide(

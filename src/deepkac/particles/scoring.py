@@ -56,11 +56,11 @@ class Progress:
 class Scoring:
     """Solves the estimating equations of `rule`, one `advance` at a time."""
 
-    def __init__(self, likelihood: Likelihood, rule: Rule) -> None:
+    def __init__(self, likelihood: Likelihood, rule: Rule, start: np.ndarray | None = None) -> None:
         self.likelihood, self.plain_rule = likelihood, rule
         self.low, self.high = likelihood.space.low[likelihood.free], likelihood.space.high[likelihood.free]
-        self._scales = scale_entries(likelihood)
-        start, size = likelihood.start, len(likelihood.start)
+        self.scales = scale_entries(likelihood)
+        start, size = likelihood.start if start is None else start, len(likelihood.start)
         self.first_probes = probes = self._probes(start, np.where(start == 0, 1.0, 0.0))
         self.progress = Progress(
             start, probes, np.zeros(size, dtype=bool), np.zeros((size, size)), start, start
@@ -86,6 +86,10 @@ class Scoring:
 
     def restore(self, progress: Progress) -> None:
         self.progress, self._sums, self._stiffened = progress, None, None
+
+    def finish(self) -> None:
+        while not self.finished:
+            self.advance()
 
     def advance(self) -> None:
         state = self.progress
@@ -126,9 +130,9 @@ class Scoring:
     def details(self) -> Details:
         """From the point where the last, negligible step began."""
         state = self.progress
-        sums = self._last or self.likelihood.detailed_sums(state.last_values, state.probes, self.rule)
-        assert sums.details is not None
-        return sums.details
+        self._last = self._last or self.likelihood.detailed_sums(state.last_values, state.probes, self.rule)
+        assert self._last.details is not None
+        return self._last.details
 
     def _evaluate(self, values: np.ndarray, probes: np.ndarray) -> Sums | None:
         stage = self.progress.stage
@@ -188,8 +192,8 @@ class Scoring:
         """Newton's step within the bounds, and whether a limit other than a bound cut it short."""
         state = self.progress
         below, above = state.values - self.low, self.high - state.values
-        least = np.where(self._scales, -math.inf, -np.minimum(0.9 * below, 4 * above))
-        most = np.where(self._scales, math.inf, np.minimum(0.9 * above, 4 * below))
+        least = np.where(self.scales, -math.inf, -np.minimum(0.9 * below, 4 * above))
+        most = np.where(self.scales, math.inf, np.minimum(0.9 * above, 4 * below))
         for secant in (state.secant, 0.0):
             slope = sums.slope + secant + damping * np.diag(sums.information.diagonal())
             step, pinned = np.zeros_like(state.values), state.held.copy()
@@ -211,10 +215,10 @@ class Scoring:
 
     def _moved(self, step: np.ndarray) -> np.ndarray:
         values = self.progress.values
-        ratio = np.divide(step, values, out=np.zeros_like(step), where=self._scales)
+        ratio = np.divide(step, values, out=np.zeros_like(step), where=self.scales)
         # The root is exact for a scale alone; the exponential keeps pace with exponents that move far too.
         factor = np.where(np.abs(ratio) < 0.05, np.sqrt(np.abs(1 + 2 * ratio)), np.exp(ratio.clip(-20, 20)))
-        return np.where(self._scales, values * factor, values + step)
+        return np.where(self.scales, values * factor, values + step)
 
     def _probes(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Steps for forward differences: small beside a value, visible beside its error, and inward."""

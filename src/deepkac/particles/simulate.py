@@ -54,6 +54,8 @@ def simulate(
     steps = whole_number("steps", steps, most=MOST_STEPS)
     batch = () if replicates is None else (whole_number("replicates", replicates),)
     check_choices(scheme=scheme)
+    if not isinstance(refine, bool):
+        raise InputError(f"refine must be true or false; got {refine!r}.")
     noise = None if noise is None else torch.as_tensor(noise)
     chosen = dtype or _dtype(model.initial, noise)
     plan = Plan(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -21,12 +21,14 @@ class Rule:
     """What happens between two observations: `substeps` Euler steps, and infinitely many in real data.
 
     One substep gives the Euler likelihood. `shifts` are the small moves of the state that measure how
-    fast each coordinate relaxes; there are none where that is too slow to matter.
+    fast each coordinate relaxes; there are none where that is too slow to matter. With `holds_relaxation`,
+    derivatives in the parameters leave out how that rate changes, which is z²/12 of them and costs the most.
     """
 
     substeps: float = 1
     tamed: bool = False
     shifts: tuple[Tensor, ...] = ()
+    holds_relaxation: bool = field(default=False, repr=False)
 
     @property
     def late(self) -> float:
@@ -44,7 +46,7 @@ class Transition:
         self.size = len(self.noisy)
 
     def drift(
-        self, window: Window, p: Parameters, rule: Rule, law: Law | None = None
+        self, window: Window, p: Parameters, rule: Rule, law: Law | None = None, rates: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The drift at each step's start, and its mean over the step."""
         s, h = self._state(window, p, rule), self.panel.steps(window)
@@ -54,7 +56,7 @@ class Transition:
         if not rule.shifts:
             return start, start.lerp(end, rule.late) if rule.late else start
         # These weights, and this shrinking of the residual, are exact for a coordinate that relaxes linearly.
-        z = self._relaxation(s, p, rule, drift, h)[0]
+        z = self._relaxation(s, p, rule, drift, h)[0] if rates is None else rates
         excess = (1 - rule.substeps**-2) * z / (12 + z.square() / 5)  # ≈ coth(z/2)/2 - 1/z
         velocity = self._pick(s.x).diff(dim=0) / h
         return start, velocity.lerp(start.lerp(end, rule.late - excess), (1 + z * excess).rsqrt())
@@ -82,10 +84,13 @@ class Transition:
         """The covariance from both ends, with the next term in h where relaxation changes over the step."""
         if not rule.shifts:
             return covariance
-        s, h = self._state(window, p, rule), self.panel.steps(window)
-        early, late = self._relaxation(s, p, rule, self._drift(s, p, rule, h), h)
+        early, late = self.relaxation(window, p, rule)
         factor = (1 - (1 - rule.substeps**-2) * (late - early).clamp(-2, 2) / 3).sqrt()
         return covariance * self.whitening.outer(factor, factor)
+
+    def relaxation(self, window: Window, p: Parameters, rule: Rule) -> list[Tensor]:
+        s, h = self._state(window, p, rule), self.panel.steps(window)
+        return self._relaxation(s, p, rule, self._drift(s, p, rule, h), h)
 
     def stiffened(self, rule: Rule, windows: list[Window], p: Parameters, count: int) -> Rule:
         """The rule with shifts, if without them `count` increments would leave a visible bias.
@@ -108,7 +113,9 @@ class Transition:
                 if self.size > 1:
                     joint = self._relaxation(s, p, together, drift, h)[0]
                     coupled |= not torch.allclose(z, joint, atol=1e-3)
-            return square, apart if coupled else together
+            chosen = apart if coupled else together
+            is_costly = len(chosen.shifts) * len(self.model.space.labels) > 32
+            return square, dataclasses.replace(chosen, holds_relaxation=is_costly and square < 0.25)
 
         visible = 12 * 0.1 * math.sqrt(2 / (count * self.size))
         square, shifted = measure(1e-3 * moves)

@@ -1,6 +1,7 @@
 """conf/simulation: the sizes of a simulation, for the tasks that run one."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from omegaconf import DictConfig
 
@@ -18,6 +19,7 @@ class Simulation:
     horizon: float
     scheme: str
     seed: int
+    options: dict[str, Any]
 
     @classmethod
     def of(cls, cfg: DictConfig) -> Simulation:
@@ -28,6 +30,7 @@ class Simulation:
             horizon=positive_number("horizon", cfg.horizon),
             scheme=cfg.scheme,
             seed=cfg.seed,
+            options={} if cfg.get("refine") is None else {"refine": cfg.refine},
         )
 
     def run(self, model: MeanFieldSDE, runtime: Runtime) -> Paths:
@@ -41,4 +44,5 @@ class Simulation:
             scheme=self.scheme,
             seed=self.seed,
             device=runtime.device,
+            **self.options,
         )

@@ -35,10 +35,17 @@ class Boundary:
     def waiting_share(self) -> float:
         return float(self._waiting) / self._steps
 
+    def limited(self, x: Tensor, drift: Tensor, h: float) -> Tensor:
+        """A drift such as 1/x is huge at the boundary, but only for a tiny part of a step."""
+        if not self._steps:
+            return drift
+        behind, most = x.sub(drift, alpha=h), self._mean_move * (_MOST_PUSH / h)
+        is_clear = self._model.verdicts(behind) if self._is_box else self._model.inside(behind)[..., None]
+        return drift.where(is_clear, drift.clamp(-most, most))
+
     def confine(self, start: Tensor, end: Tensor) -> Tensor:
         """The point of the domain that stands for a step from `start` to `end`."""
-        most, move = _MOST_PUSH * self._mean_move, end - start
-        move = move.where(self._excess == 0, move.clamp(-most, most))
+        move = end - start
         self._mean_move = self._mean_move.maximum(_by_coordinate(move.abs()).mean(0))
         target = start + (move + self._excess)
         point = self._nearest(start, target).where(target.isfinite(), target)

@@ -12,10 +12,12 @@ from deepkac.particles.stepping.halving import Snapshots
 from deepkac.particles.stepping.run import Plan, Run, run
 from deepkac.particles.stepping.watch import Failure
 
-# A step passes if its gauged bias is below the first number, or if halving it changes less than the second.
-_AS_ASKED = 0.1, 0.03
-_WITH_GIVEN_NOISE = 0.1, 0.1
-_DIVIDED = 0.02, 0.01
+# A step passes if its gauged bias and the change on halving it are both below those of one pair.
+type Standard = tuple[tuple[float, float], ...]
+_SUSPECT = 0.1
+_AS_ASKED: Standard = (_SUSPECT, math.inf), (math.inf, 0.03)
+_WITH_GIVEN_NOISE: Standard = (_SUSPECT, math.inf), (math.inf, 0.1)
+_DIVIDED: Standard = (0.003, math.inf), (0.02, 0.04), (math.inf, 0.01)
 _MOST_STEPS = 2**18  # after dividing, unless that is less than 16 for each step asked for
 
 
@@ -25,12 +27,11 @@ def trusted_paths(plan: Plan, *, refine: bool, widen: bool) -> Paths:
     may_divide = refine and plan.noise is None
     if isinstance(first, Failure):
         return _divided(plan, first, widen=widen) if may_divide else _refuse(plan, first)
-    bias, change = _AS_ASKED if may_divide else _WITH_GIVEN_NOISE
-    if not refine or first.bias < bias:
+    if not refine or first.bias < _SUSPECT:
         return first.paths
     trial = replace(plan, halvings=1, stride=plan.steps, record={})
     second = _evidence(_attempt(trial, widen=False)[1])
-    if isinstance(second, Snapshots) and second.change_from(first.snapshots) < change:
+    if _meets(_AS_ASKED if may_divide else _WITH_GIVEN_NOISE, first.bias, _change(first.snapshots, second)):
         return first.paths
     if not may_divide:
         raise NumericalError(
@@ -57,15 +58,16 @@ def _attempt(plan: Plan, *, widen: bool) -> tuple[Plan, Run | Failure]:
 
 def _divided(plan: Plan, previous: Snapshots | Failure, *, widen: bool) -> Paths:
     """Halve the step of `plan`, which gave `previous`, until it passes."""
-    bias, change = _DIVIDED
-    agreements = 0
-    while 2 * plan.substeps <= max(16, _MOST_STEPS // plan.steps):
+    most, agreements = max(16, _MOST_STEPS // plan.steps), 0
+    while 2 * plan.substeps <= most:
         plan, result = _attempt(replace(plan, halvings=plan.halvings + 1), widen=widen)
         if isinstance(result, Run):
-            if result.bias < bias:
+            bias, change, room = result.bias, _change(previous, result.snapshots), most / plan.substeps
+            if _meets(_DIVIDED if room >= 2 else _AS_ASKED, bias, change):
                 return result.paths
-            if isinstance(previous, Snapshots) and result.snapshots.change_from(previous) < change:
-                return result.paths
+            if change < 1 and not _meets(_AS_ASKED, bias / room, change / room):  # both fall with the step
+                previous = result.snapshots
+                break
         # An unstable step fails after about as many steps at any length, and a model at the same time.
         agreements = agreements + 1 if _fail_alike(previous, result) else 0
         previous = _evidence(result)
@@ -75,10 +77,18 @@ def _divided(plan: Plan, previous: Snapshots | Failure, *, widen: bool) -> Paths
     if isinstance(previous, Failure):
         _refuse(plan, previous)
     raise NumericalError(
-        f"The step is too long for this model, even divided into {plan.substeps:,}: halving it still "
-        f"changes the paths' law. Take more than {plan.steps * plan.substeps:,} steps (`keep` thins them), "
+        f"The step {plan.horizon / plan.steps:.6g} is too long for this model, and dividing it into "
+        f"{most:,} would not be enough. Take more than {plan.steps * most:,} steps (`keep` thins them), "
         "shorten the horizon, or replace a coordinate that relaxes very fast by its equilibrium."
     )
+
+
+def _change(coarse: Snapshots | Failure, fine: Snapshots | Failure) -> float:
+    return math.inf if isinstance(coarse, Failure) or isinstance(fine, Failure) else fine.change_from(coarse)
+
+
+def _meets(standard: Standard, bias: float, change: float) -> bool:
+    return any(bias <= most_bias and change <= most_change for most_bias, most_change in standard)
 
 
 def _evidence(result: Run | Failure) -> Snapshots | Failure:

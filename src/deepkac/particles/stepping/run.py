@@ -70,6 +70,7 @@ def run(plan: Plan) -> Run | Failure:
     shape = (plan.steps, *plan.shape, diffusion.shape[-1] if model.dense else x.shape[-1])
     with spare_threads(is_long and is_light(system.coefficients, x.numel())) as threads:
         for count, z in enumerate(_normals(plan, shape, threads), 1):
+            drift = drift if boundary is None else boundary.limited(x, drift, system.h)
             gauge.add(x, drift, diffusion)
             x = system.proposal(drift, diffusion, z.to(x))
             x = x if boundary is None else boundary.confine(system.s.x, x)
