@@ -11,7 +11,8 @@ from scipy import stats
 
 import deepkac as dk
 from deepkac.core.noise import Noise
-from deepkac.particles import catalogue, likelihood, liu_qiao, scoring
+from deepkac.particles import catalogue, likelihood, liu_qiao, products, scoring
+from deepkac.particles.law import Law
 
 
 def estimates(fit):
@@ -19,9 +20,13 @@ def estimates(fit):
 
 
 def assert_near_truth(fit, model):
-    for name, estimate in fit.parameters.items():
+    """And with errors of the size that the Fisher information gives, as they are for a true model."""
+    fisher, freedom = fit.sandwich.inverse_information.diagonal() ** 0.5, fit.sandwich.freedom
+    for (name, estimate), quantile in zip(fit.parameters.items(), stats.t.ppf(0.975, freedom), strict=True):
         assert abs(estimate.mean - model.values[name]) < 4.5 * estimate.stderr < math.inf, name
-        assert 1.95 * estimate.stderr < estimate.half_width < math.inf, name
+        assert 0.999 < estimate.half_width / (quantile * estimate.stderr) < 1.5, name
+    ratios = np.log([estimate.stderr for estimate in fit.parameters.values()] / fisher)
+    assert abs(ratios.mean()) < min(0.55, 4.5 * (2 * freedom.mean()) ** -0.5)
 
 
 def coverage(fits, model):
@@ -198,12 +203,89 @@ def test_parameters_that_the_data_cannot_separate_are_named(paths, samples):
     alone = dk.fit(catalogue.linear(), dataclasses.replace(paths, values=paths.values[:, :1]))
     assert alone.unidentified == ["theta", "beta"]
     assert alone.parameters["theta"].interval == (-math.inf, math.inf)
-    assert alone.parameters["sigma"].stderr < 1
+    assert alone.parameters["sigma"].stderr == pytest.approx(60**-0.5, rel=0.45)
     assert "separate theta, beta" in str(alone)
     decayed = catalogue.linear(beta=-1, x0=0)
     fit = dk.fit(decayed, samples(decayed, 1, steps=100, horizon=10, substeps=5)[0])
     assert fit.weak == ["beta"]
     assert "(theta)" in fit.warnings[0]
+
+
+def relaxing(count, units, level=0.0, h=0.1):
+    """Exact stationary paths of dX = -(X - level) dt + dW/2."""
+    noise, decay = Noise(0, dtype=torch.float64).normal(count, units) / 8**0.5, math.exp(-h)
+    x = [noise[0]]
+    for z in noise[1:]:
+        x.append(decay * x[-1] + (1 - decay**2) ** 0.5 * z)
+    return dk.read_paths(level + torch.stack(x), dt=h)
+
+
+def with_sigma(drift, **parameters):
+    return dk.MeanFieldSDE(
+        drift=drift,
+        diffusion=lambda s, p: p.sigma,
+        parameters=parameters | {"sigma": dk.Positive(0.5)},
+        initial=torch.distributions.Normal(0.0, 1.0),
+    )
+
+
+@pytest.mark.parametrize("level", [-100, 100])
+def test_a_start_where_a_rate_hides_its_level_is_left_behind(level):
+    model = with_sigma(lambda s, p: -p.k * (s.x - p.mu), k=1, mu=level)
+    assert_near_truth(dk.fit(model.with_parameters(k=0, mu=0), relaxing(100, 50, level)), model)
+
+
+def test_a_start_on_a_saddle_is_left_behind():
+    model = with_sigma(lambda s, p: -(p.a**2) * s.x, a=1)
+    assert_near_truth(dk.fit(model.with_parameters(a=0), relaxing(100, 50)), model)
+
+
+@pytest.mark.parametrize(
+    "pull",
+    [
+        lambda s: s.law.pairwise(lambda x, y: (y - x).sign()),
+        lambda s: s.law.pairwise(lambda x, y: (1e4 * (y - x)).tanh()),
+        lambda s: -s.x.sign(),
+    ],
+    ids=["kernel", "steep kernel", "state"],
+)
+def test_a_drift_that_jumps_leaves_no_bias(pull, samples):
+    model = dataclasses.replace(with_sigma(lambda s, p: p.pull * pull(s), pull=1), initial=[0.0])
+    (data,) = samples(model, 1, particles=20, steps=100, horizon=2, substeps=10)
+    assert_near_truth(dk.fit(model, data), model)
+
+
+def test_a_particle_that_is_moved_does_not_meet_the_place_that_it_left():
+    x = torch.tensor([[0.0], [1.0], [2.0]])
+    moved = Law(x).seen_from(x + 1e-3).pairwise(lambda own, other: (other - own).sign())
+    assert moved.flatten().tolist() == pytest.approx([2 / 3, 0, -2 / 3], abs=1e-6)
+
+
+def test_a_threshold_is_refused_unless_it_is_fixed():
+    model = with_sigma(lambda s, p: -torch.where(s.x > p.c, p.k, 1.0) * s.x, k=1, c=0.2)
+    with pytest.raises(dk.InputError, match=r"jumps as c changes.*fixed="):
+        dk.fit(model, relaxing(50, 50))
+    assert_near_truth(dk.fit(model, relaxing(50, 50), fixed="c"), model)
+
+
+def test_a_stretch_of_an_older_process_is_recognised(samples):
+    model = catalogue.memory(beta=0, kappa=-2, rate=4)
+    (data,) = samples(model, 1, particles=1000, steps=60, horizon=6, substeps=20)
+    fit = dk.fit(model, dk.read_paths(data.values[20:], dt=0.1), fixed="beta")
+    assert_near_truth(fit, model)
+    assert "begun before the data" in " ".join(fit.notes)
+    assert not dk.fit(model, data, fixed="beta").skipped
+
+
+def test_many_parameters_take_fewer_clusters_and_get_the_same_sums(monkeypatch):
+    model = dataclasses.replace(with_sigma(lambda s, p: s.x @ p.A.T, A=-np.eye(5)), initial=np.ones((1, 5)))
+    data = dk.simulate(model, particles=20, steps=80, horizon=4)
+    monkeypatch.setattr(likelihood, "_CLUSTER_NUMBERS", 40 * 26**2)
+    fit = dk.fit(model, data)
+    assert_near_truth(fit, model)
+    assert len(fit.sandwich.scores) == 40
+    monkeypatch.setattr(products, "_MOST_PAIRS_BY_TIME", math.inf)
+    np.testing.assert_allclose(dk.fit(model, data).covariance, fit.covariance, atol=1e-7)
 
 
 def test_bounds_hold(paths):

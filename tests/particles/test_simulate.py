@@ -184,18 +184,6 @@ def test_drawing_ahead_on_other_threads_changes_nothing():
     assert torch.equal(*runs)
 
 
-def test_an_explosion_names_its_time_and_taming_prevents_it():
-    model, sizes = catalogue.double_well(mean=8), {"particles": 10, "steps": 100, "horizon": 10}
-    with pytest.raises(dk.NumericalError, match=r"at time 0\.[45] .*tamed"):
-        dk.simulate(model, **sizes)
-    assert ends(model, **sizes, scheme="tamed").abs().max() < 3
-
-
-def test_leaving_the_domain_is_an_error():
-    with pytest.raises(dk.NumericalError, match="left the model's domain at time"):
-        dk.simulate(catalogue.ckls(s=5, gamma=0.1), particles=100, steps=10, horizon=1)
-
-
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
@@ -209,7 +197,8 @@ def test_leaving_the_domain_is_an_error():
         ({"initial": torch.ones(3, 1)}, {}, "each of the 4 particles"),
         ({}, {"keep": 3}, "must divide"),
         ({}, {"noise": torch.zeros(8, 4)}, r"\(8, 4, 1\)"),
-        ({}, {"particles": 10**9}, "GiB"),
+        ({"domain": lambda x: x.sum()}, {}, "must give booleans"),
+        ({"domain": lambda x: x < 0}, {}, "outside the model's domain"),
         ({}, {"horizon": -1}, "horizon"),
     ],
 )

@@ -258,7 +258,9 @@ class StoppedPath(Memory):
         return torch.stack(summaries)
 
     def _summarise(self, times: Tensor, path: Tensor, weights: Tensor | None, p: Parameters) -> Tensor:
-        value = evaluate("stopped path", self.summary, State(times.clone(), path.clone(), Law(path, weights)), p)
+        value = evaluate(
+            "stopped path", self.summary, State(times.clone(), path.clone(), Law(path, weights)), p
+        )
         if value.ndim != path.ndim - 1 or not fits(value.shape[:-1], path.shape[1:-1]):
             raise InputError(
                 f"A StoppedPath's summary must reduce the first axis of a path of {tuple(path.shape)} and "

@@ -121,6 +121,27 @@ def test_a_simulation_does_not_wait_for_the_device_at_each_step(gpu, name):
     assert long.waits == short.waits
 
 
+@pytest.mark.parametrize("domain", [lambda x: x > 0, lambda x: x[..., 0] > 0])
+def test_a_boundary_gives_the_cpus_paths_without_waiting_at_each_step(gpu, domain):
+    model = catalogue.ckls(a=0.04, b=-1, s=0.6, gamma=0.5)
+    model, noise = dataclasses.replace(model, initial=[1e-3], domain=domain), Noise(0).normal(6, 40, 1)
+
+    def run(steps, device):
+        sizes = {"particles": 40, "steps": steps, "horizon": steps / 50, "refine": False}
+        with counting() as done:
+            return dk.simulate(model, **sizes, noise=noise[:steps].to(device), device=device).values, done
+
+    (_, short), (there, long) = run(4, gpu), run(6, gpu)
+    torch.testing.assert_close(there.cpu(), run(6, "cpu")[0])
+    assert there.min() < 1e-6
+    assert long.waits == short.waits
+
+
+def test_a_long_step_is_divided(gpu):
+    paths = dk.simulate(catalogue.linear(theta=-1, beta=0), particles=2000, steps=2, horizon=3, device=gpu)
+    assert float(paths.values[-1].var()) == pytest.approx(0.5, rel=4.5 * (2 / 2000) ** 0.5 + 0.03)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_gets_the_cpus_fit_in_spite_of_gaps(gpu, name):
     model, fixed = MODELS[name], ["L[0,1]"] if name == "dense noise" else []

@@ -13,7 +13,8 @@ from torch import Tensor
 from deepkac.particles.stepping.euler import Euler
 
 _PARTICLES = 128
-_BLOCK = 64  # steps that are summed up at once
+_MOST_STRIDE = 7  # steps from one look to the next; odd, so that a zigzag shows
+_BLOCK = 64  # looks that are summed up at once
 _LEAST_MOVE = 512  # in units of rounding, so that a step is off by a thousandth at most
 
 
@@ -24,17 +25,20 @@ def spread_over(values: Tensor, most: int, axes: int = 1) -> Tensor:
 
 
 class Gauge:
-    def __init__(self, system: Euler) -> None:
+    def __init__(self, system: Euler, steps: int) -> None:
         x = system.s.x
         self._shape, self._h, self._eps = x.shape, system.h, torch.finfo(x.dtype).eps
         self._dense, self._tamed = system.model.dense, system.tamed
         self._is_few = x.shape[:-1].numel() <= _PARTICLES
         self._seen: list[tuple[Tensor, ...]] = []
         self._totals: dict[str, Tensor] = {}
-        self._steps = 0
+        self._stride, self._calls, self._steps = min(_MOST_STRIDE, steps // 32 | 1), 0, 0
         self._worst = x.new_zeros((), dtype=torch.float64)
 
     def add(self, x: Tensor, drift: Tensor, diffusion: Tensor) -> None:
+        self._calls += 1
+        if (self._calls - 1) % self._stride:
+            return
         if len(self._seen) == _BLOCK:
             self._sum_up()
         self._last = x, drift
@@ -78,22 +82,23 @@ class Gauge:
             "mean push": mean_push.sum(0),
             "mean push²": mean_push.square().sum(0),
             "noise²": noise,
-            "change of noise²": change,
         }
+        sums = {name: self._stride * value for name, value in sums.items()} | {"change of noise²": change}
         peaks = {
             "variance": (x - centre[:, None]).square_().mean(1).amax(0),
             "high": centre.amax(0),
             "-low": -centre.amin(0),
         }
-        sums["x²"] += peaks["variance"] * len(x)
-        self._worst = self._worst.maximum(_bias(sums | peaks, len(x)))
+        steps = self._stride * len(x)
+        sums["x²"] += peaks["variance"] * steps
+        self._worst = self._worst.maximum(_bias(sums | peaks, steps))
         if self._tamed:  # taming takes about this share off the drift
             self._worst = self._worst.maximum(_ratio(push.square().sum(), push.abs().sum()))
         earlier = self._totals
         if earlier:
             sums = {name: earlier[name] + value for name, value in sums.items()}
             peaks = {name: earlier[name].maximum(value) for name, value in peaks.items()}
-        self._totals, self._steps, self._seen = sums | peaks, self._steps + len(x), []
+        self._totals, self._steps, self._seen = sums | peaks, self._steps + steps, []
 
     def _squares(self, sigma: Tensor) -> Tensor:
         squares = sigma.square().mean(1).sum(0)

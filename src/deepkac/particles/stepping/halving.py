@@ -18,7 +18,7 @@ class Snapshots:
 
     def __init__(self, x: Tensor, steps: int) -> None:
         self._steps, self._is_crowd = steps, x.shape[:-1].numel() >= _CROWD
-        self._stride = math.ceil(steps / (32 if self._is_crowd else 4096))
+        self._stride = math.ceil(steps / (16 if self._is_crowd else 4096))
         self._most = max(_CROWD * 2, _PARTICLES // x.shape[-1])
         self._taken: list[Tensor] = []
 

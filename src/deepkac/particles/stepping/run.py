@@ -64,7 +64,7 @@ def run(plan: Plan) -> Run | Failure:
     system, kept, records = _begin(plan)
     x = system.s.x
     boundary = Boundary(model, x) if plan.confined else None
-    watch, gauge, snapshots = Watch(model, system.h, boundary), Gauge(system), Snapshots(x, plan.steps)
+    watch, gauge, snapshots = Watch(model, system.h, boundary), Gauge(system, total), Snapshots(x, plan.steps)
     is_long = plan.noise is None and x.device.type == "cpu" and total >= 8 and total * x.numel() > 2 * SLAB
     drift, diffusion = system.coefficients()
     shape = (plan.steps, *plan.shape, diffusion.shape[-1] if model.dense else x.shape[-1])
