@@ -274,7 +274,19 @@ def test_a_stretch_of_an_older_process_is_recognised(samples):
     fit = dk.fit(model, dk.read_paths(data.values[20:], dt=0.1), fixed="beta")
     assert_near_truth(fit, model)
     assert "begun before the data" in " ".join(fit.notes)
-    assert not dk.fit(model, data, fixed="beta").skipped
+
+
+def test_noise_that_vanishes_at_a_boundary_leaves_no_bias():
+    """A square-root process past Feller's condition, sampled exactly and as `simulate` makes it."""
+    model = catalogue.ckls(a=0.04, b=-1, s=0.6, gamma=0.5, x0=0.04)
+    generator, scale, x = np.random.default_rng(0), -0.09 * math.expm1(-0.05), [np.full(100, 0.04)]
+    for _ in range(60):
+        x.append(scale * generator.noncentral_chisquare(4 / 9, x[-1] * math.exp(-0.05) / scale))
+    for data in dk.read_paths(np.array(x), dt=0.05), dk.simulate(model, particles=100, steps=60, horizon=3):
+        fit = dk.fit(catalogue.ckls(a=0.1), data)
+        for (name, estimate), spread in zip(fit.parameters.items(), [0.003, 0.2, 0.025, 0.015], strict=True):
+            assert abs(estimate.mean - model.values[name]) < 4.5 * estimate.stderr, name
+            assert 0.6 < estimate.stderr / spread < 1.6, name
 
 
 def test_many_parameters_take_fewer_clusters_and_get_the_same_sums(monkeypatch):

@@ -12,6 +12,7 @@ from deepkac.particles import law
 SIZES = {"particles": 30, "steps": 20, "horizon": 1.0}
 NETWORK = torch.nn.Linear(1, 1, bias=False, dtype=torch.float64)
 SETTINGS = {}
+PLACES = "state", "time", "parameter", "statistic", "expectation", "kernel", "memory", "remembered", "path"
 
 
 def model_with(drift, **more):
@@ -49,7 +50,7 @@ def lowering(lower, where):
     }
     past = {
         "remembered": dk.RunningMean(lambda s, p: lower(s.x)),
-        "stopped path": dk.StoppedPath(summary=lambda past, p: lower(past.x).mean(0)),
+        "path": dk.StoppedPath(summary=lambda past, p: lower(past.x).mean(0)),
     }
     return model_with(
         drifts.get(where, drifts["memory"]),
@@ -62,12 +63,7 @@ def lowering(lower, where):
     ("lower", "where"),
     [
         (through_numpy, "state"),
-        *(
-            (lambda x: x.sub_(1), where)
-            for where in "state,time,parameter,statistic,expectation,kernel,memory,remembered,stopped path".split(
-                ","
-            )
-        ),
+        *((lambda x: x.sub_(1), where) for where in PLACES),
     ],
 )
 def test_a_function_may_work_in_place(lower, where):

@@ -127,6 +127,9 @@ def _gain(simple: Fit, large: Fit) -> float:
     transitions = [
         Transition(fit.scoring.likelihood.panel, p, dense=dense) for fit, p in zip(fits, points, strict=True)
     ]
+    floors = [fit.scoring.likelihood.transition.floor for fit in fits]
+    for transition in transitions:
+        transition.floor = next((floor for floor in floors if floor is not None), None)
     total = 0.0
     for window in likelihood.windows:
         drifts, residuals, errors, whitenings = [], [], [], []

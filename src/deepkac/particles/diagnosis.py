@@ -66,6 +66,27 @@ def scale_entries(likelihood: Likelihood) -> np.ndarray:
     return found & (likelihood.space.low[likelihood.free] <= 0)
 
 
+def variance_floor(likelihood: Likelihood, values: np.ndarray) -> Tensor | None:
+    """What to add to the variances in the score's weights, if some grow tenfold within a step.
+
+    Near a boundary where the noise vanishes, a step's start says little of its variance, and a few
+    increments would get all the weight. Any weights that are known at the start leave the score unbiased.
+    """
+    transition, p = likelihood.transition, likelihood.parameters(values)
+    steep, count, squares = 0, 0, []
+    for window in likelihood.sample:
+        early, full = map(transition.whitening.diagonal, transition.covariance(window, p, Rule(math.inf)))
+        if early is full or early.shape[-2] < likelihood.usable.shape[-2]:  # the same for all units
+            return None
+        usable = likelihood.usable[slice(*window)]
+        steep += int(((2 * full > 11 * early) & usable).sum())
+        count += int(usable.sum())
+        squares.append(
+            (transition.residual(window, early.new_zeros(())).square() * usable).flatten(0, -2).sum(0)
+        )
+    return torch.stack(squares).sum(0) / (4 * count) if steep > 1e-3 * count else None
+
+
 def law_noise(likelihood: Likelihood, values: np.ndarray, probes: np.ndarray) -> np.ndarray:
     """The part of the drift's information, as a share of each increment's, that is noise in the law.
 

@@ -15,7 +15,8 @@ from deepkac.core.checks import require_instance, whole_number
 from deepkac.core.devices import usable_device
 from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.precision import full_precision
-from deepkac.particles.history import start_disagrees
+from deepkac.particles.diagnosis import variance_floor
+from deepkac.particles.history import began_earlier
 from deepkac.particles.jumps import refuse_jumps
 from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.model import MeanFieldSDE
@@ -110,9 +111,7 @@ def fit(
     p = result.scoring.likelihood.parameters(result.scoring.progress.values)
     if model.memory and history == "auto" and paths.scheme is None:
         later = _both(candidates, panel.known_past(p, "unknown"))
-        counts = count_by_time(later)
-        is_early = counts < count_by_time(usable)
-        if counts.sum() > result.increments / 4 and start_disagrees(result.scoring.details(), is_early):
+        if result.increments / 4 < count_by_time(later).sum() < result.increments and began_earlier(result):
             history, usable, result = "unknown", later, estimate(later)
             notes.append(_OLDER)
             p = result.scoring.likelihood.parameters(result.scoring.progress.values)
@@ -159,27 +158,37 @@ def fit_increments(
             "data, put all units on the same times, or fix parameters."
         )
     likelihood = Likelihood(panel, free, usable, shared=runtime is not None)
+    rule, transition = estimator.rule(panel.paths), likelihood.transition
+    may_floor = estimator.name == "corrected" and (rule.late > 0 or panel.model.domain is not None)
 
-    def solve(scoring: Scoring) -> Fit:
-        if runtime is None:  # Lightning takes longer to import than most fits take to run
-            scoring.finish()
-        else:
-            train(LikelihoodEstimator(scoring), runtime)
-        return assess(scoring, estimator.name, errors, skipped)
+    def solve(start: np.ndarray) -> tuple[Scoring, Fit | NumericalError]:
+        scoring = Scoring(likelihood, rule if transition.floor is None else rule.with_late_end(), start)
+        try:
+            if runtime is None:  # Lightning takes longer to import than most fits take to run
+                scoring.finish()
+            else:
+                train(LikelihoodEstimator(scoring), runtime)
+        except NumericalError as error:
+            return scoring, error
+        return scoring, assess(scoring, estimator.name, errors, skipped)
 
-    scoring = Scoring(likelihood, estimator.rule(panel.paths))
-    try:
-        result = solve(scoring)
-    except NumericalError:
-        refuse_jumps(likelihood, scoring.progress.values, scoring.progress.probes, np.ones(free.sum(), bool))
-        if (start := better_start(scoring, ~scoring.scales)) is None:
-            raise
-    else:
-        start = better_start(scoring, suspects) if (suspects := stuck_entries(result)).any() else None
-    if start is not None:
-        result = solve(Scoring(likelihood, scoring.plain_rule, start))
-    progress = result.scoring.progress
-    refuse_jumps(likelihood, progress.values, progress.probes, result.sandwich.unidentified)
+    def sets_floor(values: np.ndarray) -> bool:
+        if not (may_floor and transition.floor is None):
+            return False
+        transition.floor = variance_floor(likelihood, values)
+        return transition.floor is not None
+
+    sets_floor(likelihood.start)
+    scoring, result = solve(likelihood.start)
+    if sets_floor(scoring.progress.values):
+        scoring, result = solve(likelihood.start)
+    suspects = stuck_entries(result) if isinstance(result, Fit) else ~scoring.scales
+    if suspects.any() and (start := better_start(scoring, suspects)) is not None:
+        scoring, result = solve(start)
+    unseen = result.sandwich.unidentified if isinstance(result, Fit) else ~scoring.scales
+    refuse_jumps(likelihood, scoring.progress.values, scoring.progress.probes, unseen)
+    if not isinstance(result, Fit):
+        raise result
     likelihood.shared = False  # a result may be used by one rank alone
     return result
 

@@ -1,24 +1,54 @@
-"""Whether data that start at time 0 are in truth a stretch of an older process."""
+"""Whether data that start at time 0 are in truth a stretch of an older process.
+
+If so, an exponential memory does not start from zero, but from something like the unit's first value.
+"""
+
+import dataclasses
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import stdtr
+from torch import Tensor
 
-from deepkac.particles.likelihood import Details
+from deepkac.particles.likelihood import Likelihood
+from deepkac.particles.memory import ExponentialMemory, Record
+from deepkac.particles.panel import Panel
+from deepkac.particles.parameters import Parameters
+from deepkac.particles.residuals import has_common_noise
+from deepkac.particles.result import Fit
+from deepkac.particles.sandwich import sandwich
 from deepkac.particles.scoring import determined_basis
 
-_LEVEL = 0.005
+_LEVEL = 0.02  # a false alarm only costs the first increments
+_SHARE = "share of the first value in the memories"
 
 
-def start_disagrees(details: Details, is_early: np.ndarray) -> bool:
-    """A score test that the times that are early, (T - 1,), have the same parameters as the others."""
-    early = np.isin(np.arange(len(details.scores)), details.clusters[is_early])
-    if early.all() or not early.any():
+class _Primed(ExponentialMemory):
+    def scan(self, record: Record, p: Parameters) -> Tensor:
+        decay = (-self._rate(p).to(record.clock) * record.clock).exp()
+        return super().scan(record, p) + decay * (p[_SHARE] * record.values[:1])
+
+
+def began_earlier(fit: Fit) -> bool:
+    """A score test that the memories start from zero."""
+    model, scoring, known = fit.model, fit.scoring, fit.scoring.likelihood
+    primed = {
+        name: _Primed(of=memory.of, rate=memory.rate)
+        for name, memory in model.memory.items()
+        if type(memory) is ExponentialMemory
+    }
+    if not primed:
         return False
-    basis = determined_basis(details.informations.sum(0))[0]
-    shares, vectors = np.linalg.eigh(basis.T @ details.informations[early].sum(0) @ basis)
-    shared = (shares > 1e-4) & (shares < 1 - 1e-4)
-    scores, shares = details.scores @ basis @ vectors[:, shared], shares[shared]
-    late = scores[~early]
-    scatter = np.square(np.diff(late, axis=0)).sum(0) / 2 / (1 - shares)  # above 1 with common noise
-    statistic = np.square(scores[early].sum(0)) / (shares * (1 - shares) * scatter.clip(min=1))
-    return bool(chdtrc(len(statistic), statistic.sum()) < _LEVEL)
+    larger = dataclasses.replace(
+        model, memory={**model.memory, **primed}, parameters={**model.parameters, _SHARE: 0.0}
+    )
+    free = larger.space.select([*known.labels, _SHARE])
+    likelihood = Likelihood(Panel(larger, fit.paths, known.panel.x.device), free, known.usable)
+    sums = likelihood.detailed_sums(likelihood.start, np.append(scoring.progress.probes, 1e-6), scoring.rule)
+    if not sums.finite or sums.details is None:
+        return False
+    spread = sandwich(sums.details, clustered=has_common_noise(fit.checks))
+    basis = determined_basis(sums.information)[0]
+    share = basis[-1] @ spread.inverse_slope @ (sums.score @ basis)
+    if spread.unidentified[-1] or not spread.covariance[-1, -1] > 0:
+        return False
+    return bool(2 * stdtr(spread.freedom[-1], -abs(share) / spread.covariance[-1, -1] ** 0.5) < _LEVEL)

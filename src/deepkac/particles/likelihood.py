@@ -36,7 +36,6 @@ class Details:
     informations: np.ndarray
     slope: np.ndarray
     residuals: Tensor
-    clusters: np.ndarray  # that of each time
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Likelihood:
         self._width = self.transition.size if panel.model.dense else 1
         self.counts = count_by_time(usable)
         self.count = int(self.counts.sum())
-        # Each parameter holds a few copies of a window, but in small windows its calls cost more than its work.
+        # Each parameter holds a few copies of a window, but small windows cost more in calls than in work.
         shares = max(1, min(len(self.free) / 8, 16), len(self.free) / 32)
         numbers = int(_WINDOW.get(panel.x.device.type, 2**23) / (shares * self._width))
         self.windows = [window for window in panel.windows(numbers) if self.counts[slice(*window)].any()]
@@ -123,7 +122,7 @@ class Likelihood:
         if self.count < self.usable.numel():
             residuals.masked_fill_(~self.usable, math.nan)
         scores, informations, slopes = _per_unit(totals.cpu().numpy(), probes)
-        details = Details(scores, informations, slopes.sum(0), residuals.cpu(), cluster)
+        details = Details(scores, informations, slopes.sum(0), residuals.cpu())
         return Sums(float(log_likelihood), scores.sum(0), informations.sum(0), details.slope, details)
 
     def _share(self, windows: list[Window]) -> list[Window]:

@@ -130,9 +130,9 @@ class Scoring:
     def details(self) -> Details:
         """From the point where the last, negligible step began."""
         state = self.progress
-        self._last = self._last or self.likelihood.detailed_sums(state.last_values, state.probes, self.rule)
-        assert self._last.details is not None
-        return self._last.details
+        sums = self._last or self.likelihood.detailed_sums(state.last_values, state.probes, self.rule)
+        assert sums.details is not None
+        return sums.details
 
     def _evaluate(self, values: np.ndarray, probes: np.ndarray) -> Sums | None:
         stage = self.progress.stage

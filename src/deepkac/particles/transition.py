@@ -35,6 +35,10 @@ class Rule:
         """The weight of a step's end in the mean of a coefficient over the step: 1/2 for real data."""
         return (1 - 1 / self.substeps) / 2
 
+    def with_late_end(self) -> Rule:
+        """All but the same rule, solved as a corrected score even where it is Euler's."""
+        return dataclasses.replace(self, substeps=max(self.substeps, 1 + 1e-6))
+
 
 class Transition:
     """Evaluates a model on windows of a panel, in the coordinates that have noise."""
@@ -44,6 +48,7 @@ class Transition:
         self.whitening = Dense if dense else Diagonal
         self.noisy = self._noisy(p)
         self.size = len(self.noisy)
+        self.floor: Tensor | None = None  # as in `variance_floor`
 
     def drift(
         self, window: Window, p: Parameters, rule: Rule, law: Law | None = None, rates: Tensor | None = None
@@ -77,8 +82,11 @@ class Transition:
             if self.whitening is Dense:
                 rate = Dense.embed(rate.expand(*rate.shape[:-1], self.size))
         start, end = _ends(rate)
-        early = start * h
-        return early, start.lerp(end, rule.late) * h if rule.late and start is not end else early
+        plain = start * h
+        early = plain if self.floor is None else plain + self.whitening.embed(self.floor)
+        if not rule.late:
+            return early, early
+        return early, plain if start is end else start.lerp(end, rule.late) * h
 
     def expected_square(self, window: Window, p: Parameters, rule: Rule, covariance: Tensor) -> Tensor:
         """The covariance from both ends, with the next term in h where relaxation changes over the step."""

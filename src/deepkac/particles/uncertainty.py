@@ -109,6 +109,7 @@ def _shift_with_doubled_step(scoring: Scoring) -> np.ndarray:
     coarse = Likelihood(
         Panel(fine.panel.model, halved, fine.panel.x.device), free, usable, shared=fine.shared
     )
+    coarse.transition.floor = fine.transition.floor
     rule = dataclasses.replace(scoring.rule, substeps=2 * scoring.rule.substeps)
     sums = coarse.sums(progress.values, progress.probes, rule)
     if not sums.finite:
@@ -153,8 +154,13 @@ def _notes(scoring: Scoring, estimator: str) -> Sequence[str]:
         notes.append(f"Without noise, and so not in the likelihood: {', '.join(silent)}.")
     if scheme and estimator == "corrected":
         notes.append(
-            f"These paths were simulated with {scoring.rule.substeps} {scheme.name} step(s) between "
+            f"These paths were simulated with {scoring.rule.substeps:.0f} {scheme.name} step(s) between "
             "observations, and the correction is the one for that scheme."
+        )
+    if scoring.likelihood.transition.floor is not None:
+        notes.append(
+            "The noise nearly vanishes at some observations, so the weights, the residuals and the "
+            "log-likelihood have a floor under their variances."
         )
     if panel.model.memory and not scheme:
         notes.append("Memories start at each unit's first observation, and bridge short gaps linearly.")

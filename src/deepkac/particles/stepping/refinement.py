@@ -18,6 +18,8 @@ _SUSPECT = 0.1
 _AS_ASKED: Standard = (_SUSPECT, math.inf), (math.inf, 0.03)
 _WITH_GIVEN_NOISE: Standard = (_SUSPECT, math.inf), (math.inf, 0.1)
 _DIVIDED: Standard = (0.003, math.inf), (0.02, 0.04), (math.inf, 0.01)
+# Waiting at a boundary is the scheme's doing, so where it is frequent it must be brief beside a kept step.
+_OFTEN, _STEPS_OF_WAITING = 0.005, 8
 _MOST_STEPS = 2**18  # after dividing, unless that is less than 16 for each step asked for
 
 
@@ -29,6 +31,10 @@ def trusted_paths(plan: Plan, *, refine: bool, widen: bool) -> Paths:
         return _divided(plan, first, widen=widen) if may_divide else _refuse(plan, first)
     if not refine or first.bias < _SUSPECT:
         return first.paths
+    if may_divide and first.waiting > _OFTEN and plan.stride < _STEPS_OF_WAITING:
+        coarse, halvings = first.snapshots, math.ceil(math.log2(_STEPS_OF_WAITING / plan.stride))
+        del first
+        return _divided(replace(plan, halvings=halvings - 1), coarse, widen=widen)
     trial = replace(plan, halvings=1, stride=plan.steps, record={})
     second = _evidence(_attempt(trial, widen=False)[1])
     if _meets(_AS_ASKED if may_divide else _WITH_GIVEN_NOISE, first.bias, _change(first.snapshots, second)):

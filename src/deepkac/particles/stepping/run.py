@@ -22,7 +22,6 @@ from deepkac.particles.stepping.watch import Failure, Watch
 
 _WORKING_COPIES = 6  # of the state, in a step of a simple model
 _FEW_STEPS = 4  # with fewer, the gauge also needs the coefficients at the last time
-_BIAS_OF_WAITING = 20  # so that a step is tested once 0.5% of the paths wait at a boundary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,12 +50,18 @@ class Plan:
 
 @dataclass(frozen=True)
 class Run:
-    """`bias` is the relative bias that the step may have, as `Gauge` has it."""
+    """`gauged` and `is_rounded` are from `Gauge`; `waiting` is the share of steps spent at a boundary."""
 
     paths: Paths
     snapshots: Snapshots
-    bias: float
+    gauged: float
+    waiting: float
     is_rounded: bool
+
+    @property
+    def bias(self) -> float:
+        """The relative bias that the step may have. Waiting 0.5% of the time counts as 10%."""
+        return max(self.gauged, 20 * self.waiting)
 
 
 def run(plan: Plan) -> Run | Failure:
@@ -99,7 +104,7 @@ def run(plan: Plan) -> Run | Failure:
         records=records,
     )
     waiting = 0.0 if boundary is None else boundary.waiting_share
-    return Run(paths, snapshots, max(bias, _BIAS_OF_WAITING * waiting), is_rounded)
+    return Run(paths, snapshots, bias, waiting, is_rounded)
 
 
 def _begin(plan: Plan) -> tuple[Euler, Tensor, dict[str, Tensor]]:
