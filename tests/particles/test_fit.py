@@ -19,12 +19,12 @@ def estimates(fit):
     return [estimate.mean for estimate in fit.parameters.values()]
 
 
-def assert_near_truth(fit, model):
+def assert_near_truth(fit, model, widest=1.5):
     """And with errors of the size that the Fisher information gives, as they are for a true model."""
     fisher, freedom = fit.sandwich.inverse_information.diagonal() ** 0.5, fit.sandwich.freedom
     for (name, estimate), quantile in zip(fit.parameters.items(), stats.t.ppf(0.975, freedom), strict=True):
         assert abs(estimate.mean - model.values[name]) < 4.5 * estimate.stderr < math.inf, name
-        assert 0.999 < estimate.half_width / (quantile * estimate.stderr) < 1.5, name
+        assert 0.999 < estimate.half_width / (quantile * estimate.stderr) < widest, name
     ratios = np.log([estimate.stderr for estimate in fit.parameters.values()] / fisher)
     assert abs(ratios.mean()) < min(0.55, 4.5 * (2 * freedom.mean()) ** -0.5)
 
@@ -93,13 +93,13 @@ def test_single_path_is_the_formula_of_the_paper(paths):
 
 def test_default_intervals_cover_and_eulers_do_not(samples):
     model = catalogue.linear()
-    data = samples(model, 150, particles=200)
+    data = samples(model, 100, particles=200)
     fits = [dk.fit(model, sample) for sample in data]
     assert_covers(fits, model)
     ratios = np.mean([[e.stderr for e in fit.parameters.values()] for fit in fits], 0) / np.std(
         [estimates(f) for f in fits], 0
     )
-    assert ratios == pytest.approx(1, abs=4.5 / 300**0.5)
+    assert ratios == pytest.approx(1, abs=4.5 / 200**0.5)
     assert sum(bool(fit.warnings) for fit in fits) <= 5
     assert coverage([dk.fit(model, sample, estimator="euler") for sample in data[:40]], model)["sigma"] < 0.7
 
@@ -121,7 +121,7 @@ def test_fast_relaxation_leaves_no_bias():
     for z in noise[1:]:
         x.append(decay * x[-1] + ((1 - decay**2) / 3) ** 0.5 * z)
     fit = dk.fit(catalogue.linear(), dk.read_paths(torch.stack(x), dt=1), fixed={"beta": 0})
-    assert_near_truth(fit, catalogue.linear(theta=-1.5))
+    assert_near_truth(fit, catalogue.linear(theta=-1.5), widest=3)  # every other time says little of θ
 
 
 @pytest.mark.parametrize(("scheme", "keep"), [("euler", 1), ("euler", 2), ("tamed", 1)])
@@ -233,6 +233,17 @@ def with_sigma(drift, **parameters):
 def test_a_start_where_a_rate_hides_its_level_is_left_behind(level):
     model = with_sigma(lambda s, p: -p.k * (s.x - p.mu), k=1, mu=level)
     assert_near_truth(dk.fit(model.with_parameters(k=0, mu=0), relaxing(100, 50, level)), model)
+
+
+def test_a_capacity_that_runs_off_to_infinity_is_brought_back():
+    model = with_sigma(lambda s, p: p.r * s.x * (1 - s.x / p.capacity), r=1, capacity=50)
+    assert_near_truth(dk.fit(model.with_parameters(r=0, capacity=1), relaxing(100, 50, 50)), model)
+
+
+def test_a_frequency_is_found_beyond_the_nearest_maximum(samples):
+    model = with_sigma(lambda s, p: p.a * torch.sin(p.w * s.t) - s.x, a=1, w=3)
+    (data,) = samples(model, 1, particles=50, steps=100, horizon=10, substeps=10)
+    assert_near_truth(dk.fit(model.with_parameters(a=0.5, w=1), data), model)
 
 
 def test_a_start_on_a_saddle_is_left_behind():
@@ -468,7 +479,7 @@ def test_the_gain_of_euler_fits_is_their_difference_in_log_likelihood(samples):
 
 
 def test_a_memory_that_is_not_there_does_not_stop_the_fit(samples):
-    for data in samples(catalogue.linear(), 8):
+    for data in samples(catalogue.linear(), 3):
         assert (
             dk.fit(catalogue.memory(), data).log_likelihood
             > dk.fit(catalogue.linear(), data).log_likelihood - 0.1

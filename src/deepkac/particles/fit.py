@@ -24,7 +24,7 @@ from deepkac.particles.options import check_choices
 from deepkac.particles.panel import Panel, count_by_time
 from deepkac.particles.parameters import Parameters
 from deepkac.particles.paths import Paths
-from deepkac.particles.restarts import better_start, stuck_entries
+from deepkac.particles.restarts import better_start, scanned_start, stuck_entries
 from deepkac.particles.result import Fit
 from deepkac.particles.scoring import Scoring
 from deepkac.particles.transition import Rule
@@ -185,6 +185,10 @@ def fit_increments(
     suspects = stuck_entries(result) if isinstance(result, Fit) else ~scoring.scales
     if suspects.any() and (start := better_start(scoring, suspects)) is not None:
         scoring, result = solve(start)
+    if isinstance(result, Fit) and (start := scanned_start(result)) is not None:
+        other, rival = solve(start)
+        if isinstance(rival, Fit) and rival.log_likelihood > result.log_likelihood:
+            scoring, result = other, rival
     unseen = result.sandwich.unidentified if isinstance(result, Fit) else ~scoring.scales
     refuse_jumps(likelihood, scoring.progress.values, scoring.progress.probes, unseen)
     if not isinstance(result, Fit):

@@ -5,15 +5,21 @@ it slides towards k = 0 and μ = ∞, where nothing is determined. The same happ
 """
 
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 
 from deepkac.core.errors import DeepkacError
+from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.result import Fit
-from deepkac.particles.scoring import Scoring
+from deepkac.particles.scoring import Scoring, determined_basis
 from deepkac.particles.transition import Rule
 
 _DIRECT = 15  # steps within which a fit has not slid along a ridge
+_SIGNALS = "autocorrelation", "cross_correlation"
+_FACTORS = np.geomspace(0.1, 10, 200)
+_MOST_SCANNED = 16  # parameters
+_CLEAR_GAIN = 10
 
 
 def stuck_entries(fit: Fit) -> np.ndarray:
@@ -28,8 +34,10 @@ def better_start(stuck: Scoring, suspects: np.ndarray) -> np.ndarray | None:
     """A maximum of the Euler likelihood that is clearly higher, found by starting `suspects` elsewhere."""
     start, low, high = stuck.likelihood.start, stuck.low, stuck.high
     best, height, tried = None, stuck.progress.log_likelihood + 1, {start.tobytes()}
+    panel = stuck.likelihood.panel
+    levels = [*panel.x.flatten(0, -2).mean(0)[:2].tolist(), float(panel.times.mean())]
     with np.errstate(invalid="ignore"):
-        guesses = np.ones_like(start), -np.ones_like(start), 0.0 - start, (low + high) / 2
+        guesses = [1.0, -1.0, 0.0 - start, (low + high) / 2, *levels]
     for guess in guesses:
         values = np.where(suspects & (low < guess) & (guess < high), guess, start)
         if values.tobytes() in tried:
@@ -41,3 +49,46 @@ def better_start(stuck: Scoring, suspects: np.ndarray) -> np.ndarray | None:
             if trial.progress.log_likelihood > height:
                 best, height = trial.progress.values, trial.progress.log_likelihood
     return best
+
+
+def scanned_start(fit: Fit) -> np.ndarray | None:
+    """A far better point, if residuals show a missed signal and the drift rises and falls in a parameter.
+
+    A frequency or the place of a bump has many maxima. Each value gets one scoring step in the others.
+    """
+    if not any(fit.checks[name].flagged for name in _SIGNALS if name in fit.checks):
+        return None
+    scoring, likelihood = fit.scoring, fit.scoring.likelihood
+    peak, probes = scoring.progress.euler_values, scoring.progress.probes
+
+    def stepped(values: np.ndarray, index: int) -> tuple[float, np.ndarray]:
+        with np.errstate(all="ignore"):
+            sums = likelihood.sums(values, probes, Rule(), part="sample")
+        if not sums.finite:
+            return -np.inf, values
+        others = (np.arange(len(values)) != index) & ~scoring.scales
+        basis = determined_basis(sums.information * np.outer(others, others))[0]
+        pull = sums.score @ basis
+        moved = values + basis @ pull
+        is_inside = (scoring.low < moved) & (moved < scoring.high)
+        return sums.log_likelihood + pull @ pull / 2, np.where(is_inside, moved, values)
+
+    found = []
+    for index in np.flatnonzero(~scoring.scales) if len(peak) <= _MOST_SCANNED else ():
+        line = np.tile(peak, (len(_FACTORS), 1))
+        line[:, index] = _FACTORS * (likelihood.start[index] or peak[index])
+        line = line[((scoring.low < line) & (line < scoring.high)).all(1)]
+        with suppress(DeepkacError):
+            if len(line) > 16 and _oscillates(likelihood, line[:: len(line) // 8]):
+                level = stepped(peak, index)[0]
+                found += [(height - level, at) for height, at in (stepped(each, index) for each in line)]
+    gain, best = max(found, key=lambda pair: pair[0], default=(0, None))
+    return best if gain > _CLEAR_GAIN else None
+
+
+def _oscillates(likelihood: Likelihood, line: np.ndarray) -> bool:
+    """Whether the drift travels much further along these parameter values than from end to end."""
+    window, transition = likelihood.sample[-1], likelihood.transition
+    drifts = [transition.drift(window, likelihood.parameters(values), Rule())[0] for values in line]
+    travel = sum(float((after - before).abs().sum()) for before, after in pairwise(drifts))
+    return travel > 2.5 * float((drifts[-1] - drifts[0]).abs().sum())

@@ -68,7 +68,8 @@ def test_the_same_noise_gives_the_cpus_paths(gpu, name):
     noise = Noise(0).normal(21, 2, particles, dim)
     model = dataclasses.replace(MODELS[name], initial=1 + noise[0, 0].abs())
     options = SIZES | {"particles": particles, "replicates": 2, "record": {"std": lambda s, p: s.law.std}}
-    here, there = (dk.simulate(model, **options, noise=noise[1:], device=on) for on in ("cpu", gpu))
+    options |= {"noise": noise[1:], "refine": False}
+    here, there = (dk.simulate(model, **options, device=on) for on in ("cpu", gpu))
     assert there.values.device == there.records["std"].device == gpu
     torch.testing.assert_close(there.values.cpu(), here.values)
     torch.testing.assert_close(there.records["std"].cpu(), here.records["std"])
