@@ -170,7 +170,7 @@ def models() -> None:
     for name, make in catalogue.MODELS.items():
         model, rows = make(), []
         for particles in sizes[: 2 if name == "cucker_smale" else None]:
-            shape = {"particles": particles, "steps": 50, "horizon": 5.0}
+            shape = {"particles": particles, "steps": 50, "horizon": 5.0, "refine": False}
             jobs = [partial(dk.simulate, model, **shape)]
             jobs += [partial(dk.fit, model, observed(model, **shape), estimator=e) for e in estimators]
             rows.append([seconds(job) if name == "cucker_smale" else best(job, 1) for job in jobs])

@@ -19,12 +19,12 @@ def estimates(fit):
     return [estimate.mean for estimate in fit.parameters.values()]
 
 
-def assert_near_truth(fit, model, widest=1.5):
+def assert_near_truth(fit, model):
     """And with errors of the size that the Fisher information gives, as they are for a true model."""
     fisher, freedom = fit.sandwich.inverse_information.diagonal() ** 0.5, fit.sandwich.freedom
     for (name, estimate), quantile in zip(fit.parameters.items(), stats.t.ppf(0.975, freedom), strict=True):
         assert abs(estimate.mean - model.values[name]) < 4.5 * estimate.stderr < math.inf, name
-        assert 0.999 < estimate.half_width / (quantile * estimate.stderr) < widest, name
+        assert 0.999 < estimate.half_width / (quantile * estimate.stderr) < 1.5, name
     ratios = np.log([estimate.stderr for estimate in fit.parameters.values()] / fisher)
     assert abs(ratios.mean()) < min(0.55, 4.5 * (2 * freedom.mean()) ** -0.5)
 
@@ -121,7 +121,12 @@ def test_fast_relaxation_leaves_no_bias():
     for z in noise[1:]:
         x.append(decay * x[-1] + ((1 - decay**2) / 3) ** 0.5 * z)
     fit = dk.fit(catalogue.linear(), dk.read_paths(torch.stack(x), dt=1), fixed={"beta": 0})
-    assert_near_truth(fit, catalogue.linear(theta=-1.5), widest=3)  # every other time says little of θ
+    theta, sigma = fit.parameters.values()
+    assert abs(theta.mean + 1.5) < 4.5 * theta.stderr
+    assert abs(sigma.mean - 1) < 4.5 * sigma.stderr
+    exact = ((1 - decay**2) / 95_000) ** 0.5 / decay  # the error of the autoregression's logarithm
+    assert 0.7 < theta.stderr / exact < 1.8
+    assert theta.half_width < 10 * exact
 
 
 @pytest.mark.parametrize(("scheme", "keep"), [("euler", 1), ("euler", 2), ("tamed", 1)])

@@ -46,9 +46,10 @@ def began_earlier(fit: Fit) -> bool:
     sums = likelihood.detailed_sums(likelihood.start, np.append(scoring.progress.probes, 1e-6), scoring.rule)
     if not sums.finite or sums.details is None:
         return False
-    spread = sandwich(sums.details, clustered=has_common_noise(fit.checks))
+    is_common = has_common_noise(fit.checks)
+    spread = sandwich(sums.details, clustered=is_common)
     basis = determined_basis(sums.information)[0]
     share = basis[-1] @ spread.inverse_slope @ (sums.score @ basis)
-    if spread.unidentified[-1] or not spread.covariance[-1, -1] > 0:
+    if spread.unidentified[-1] or (is_common and spread.unchecked[-1]) or not spread.covariance[-1, -1] > 0:
         return False
     return bool(2 * stdtr(spread.freedom[-1], -abs(share) / spread.covariance[-1, -1] ** 0.5) < _LEVEL)

@@ -19,7 +19,7 @@ _DIRECT = 15  # steps within which a fit has not slid along a ridge
 _SIGNALS = "autocorrelation", "cross_correlation"
 _FACTORS = np.geomspace(0.1, 10, 200)
 _MOST_SCANNED = 16  # parameters
-_CLEAR_GAIN = 10
+_CLEAR_GAIN, _SURE_GAIN = 10, 25  # in log-likelihood
 
 
 def stuck_entries(fit: Fit) -> np.ndarray:
@@ -46,9 +46,22 @@ def better_start(stuck: Scoring, suspects: np.ndarray) -> np.ndarray | None:
         with suppress(DeepkacError):
             trial = Scoring(stuck.likelihood, Rule(), values)
             trial.finish()
-            if trial.progress.log_likelihood > height:
+            # A parameter that has no true value can gain a little anywhere, and is no reason to move.
+            margin = _SURE_GAIN if _is_loose(trial)[suspects].any() else 0
+            if trial.progress.log_likelihood > height + margin:
                 best, height = trial.progress.values, trial.progress.log_likelihood
     return best
+
+
+def _is_loose(scoring: Scoring) -> np.ndarray:
+    """Which entries are undetermined, or within a standard error of a bound."""
+    progress = scoring.progress
+    sums = scoring.likelihood.sums(progress.values, progress.probes, Rule())
+    if not sums.finite:
+        return np.ones_like(progress.held)
+    basis, unidentified = determined_basis(sums.information)
+    room = np.minimum(progress.values - scoring.low, scoring.high - progress.values)
+    return unidentified | progress.held | (np.linalg.norm(basis, axis=1) > room)
 
 
 def scanned_start(fit: Fit) -> np.ndarray | None:
@@ -74,7 +87,7 @@ def scanned_start(fit: Fit) -> np.ndarray | None:
         return sums.log_likelihood + pull @ pull / 2, np.where(is_inside, moved, values)
 
     found = []
-    for index in np.flatnonzero(~scoring.scales) if len(peak) <= _MOST_SCANNED else ():
+    for index in np.flatnonzero(~scoring.scales).tolist() if len(peak) <= _MOST_SCANNED else ():
         line = np.tile(peak, (len(_FACTORS), 1))
         line[:, index] = _FACTORS * (likelihood.start[index] or peak[index])
         line = line[((scoring.low < line) & (line < scoring.high)).all(1)]

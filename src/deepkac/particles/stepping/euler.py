@@ -31,7 +31,7 @@ class Euler:
         self.model, self.h, self.tamed = model, horizon / steps, tamed
         self.p = Parameters(model.space, model.space.values, x.dtype, x.device)
         self._times = _times(steps, horizon, x)
-        self._memory_dtype = torch.float64 if steps > _LONG else x.dtype
+        self._is_long = steps > _LONG
         self._followers: dict[str, Follower] = {}
         self._interpolator = Interpolator()
         self.move_to(x)
@@ -59,13 +59,14 @@ class Euler:
         law = Law(x, interpolator=self._interpolator)
         self.s = State(next(self._times), x, law, Memories(values, values.__getitem__))
         for name, memory in self.model.memory.items():
-            observed = memory.observe(self.s, self.p).to(self._memory_dtype)
+            observed = memory.observe(self.s, self.p)
+            observed = observed.double() if self._is_long else observed
             if name in self._followers:
                 value = self._followers[name].send(observed)
             else:
                 self._followers[name] = memory.follow(observed, self.h, self.p)
                 value = next(self._followers[name])
-            values[name] = value.to(x.dtype)
+            values[name] = value.to(x.dtype) if self._is_long else value
 
 
 def _times(steps: int, horizon: float, like: Tensor) -> Iterator[Tensor]:

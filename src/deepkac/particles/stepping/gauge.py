@@ -13,6 +13,7 @@ from torch import Tensor
 from deepkac.particles.stepping.euler import Euler
 
 _PARTICLES = 128
+_SMALL = 4096  # numbers in a state that is cheaper to hold than to thin
 _MOST_STRIDE = 7  # steps from one look to the next; odd, so that a zigzag shows
 _BLOCK = 64  # looks that are summed up at once
 _LEAST_MOVE = 512  # in units of rounding, so that a step is off by a thousandth at most
@@ -29,7 +30,7 @@ class Gauge:
         x = system.s.x
         self._shape, self._h, self._eps = x.shape, system.h, torch.finfo(x.dtype).eps
         self._dense, self._tamed = system.model.dense, system.tamed
-        self._is_few = x.shape[:-1].numel() <= _PARTICLES
+        self._is_small = x.numel() <= _SMALL
         self._seen: list[tuple[Tensor, ...]] = []
         self._totals: dict[str, Tensor] = {}
         self._stride, self._calls, self._steps = min(_MOST_STRIDE, steps // 32 | 1), 0, 0
@@ -56,19 +57,19 @@ class Gauge:
         return float(bias.nan_to_num(math.inf)), bool(is_rounded.any())
 
     def _few(self, value: Tensor, axes: int = 1) -> Tensor:
-        if value.ndim <= axes or (self._is_few and value.shape[:-axes] == self._shape[:-1]):
+        """A large value is thinned at once, so as not to hold its memory."""
+        if value.ndim <= axes or self._is_small:
             return value
-        value = value.expand(*self._shape[:-1], *value.shape[-axes:])
-        return spread_over(value, _PARTICLES, axes).clone()
+        return spread_over(value.expand(*self._shape[:-1], *value.shape[-axes:]), _PARTICLES, axes).clone()
 
     def _stacked(self, values: tuple[Tensor, ...], axes: int = 1) -> Tensor:
-        """(steps, particles or 1, ...) in float64."""
-        if any(value.shape != values[0].shape for value in values):
-            full = (*self._shape, *values[0].shape[-1:] * self._dense)[: len(self._shape) + axes - 1]
-            values = torch.broadcast_tensors(
-                *(self._few(value.expand(full), axes) if value.ndim <= axes else value for value in values)
-            )
-        return torch.stack(values).reshape(len(values), -1, *values[0].shape[-axes:] or (1,)).double()
+        """(looks, particles or 1, ...) in float64."""
+        stack = torch.stack(torch.broadcast_tensors(*values))
+        last = stack.shape[1:][-axes:] or (1,)
+        if self._is_small and stack.ndim == len(self._shape) + axes:
+            stack = stack.expand(len(stack), *self._shape[:-1], *last)
+        by_particle = stack.reshape(len(stack), -1, *last).transpose(0, 1)
+        return spread_over(by_particle, _PARTICLES, 1 + axes).transpose(0, 1).double()
 
     def _sum_up(self) -> None:
         states, drifts, diffusions = zip(*self._seen, strict=True)
