@@ -33,7 +33,7 @@ class Snapshots:
         if not self._is_crowd:
             return _change(before.flatten(0, 1)[None], after.flatten(0, 1)[None], after.new_zeros(()))
         widest, overall = after.std(1).amax(0), after.flatten(0, 1).std(0)
-        floor = 0.1 * widest.where(widest > 1e-6 * overall, overall)
+        floor = torch.where(widest > 1e-6 * overall, 0.01 * widest, 0.1 * overall)  # the second without noise
         first, second = (run._last.flatten(0, -2)[None].double() for run in (coarse, self))
         return max(_change(before, after, floor), _change(first, second, floor))
 
