@@ -13,20 +13,26 @@ from torch import Tensor
 
 from deepkac.core.checks import require_instance, whole_number
 from deepkac.core.devices import usable_device
-from deepkac.core.errors import InputError
+from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.precision import full_precision
+from deepkac.particles.diagnosis import variance_floor
+from deepkac.particles.history import began_earlier
+from deepkac.particles.jumps import refuse_jumps
 from deepkac.particles.likelihood import Likelihood
 from deepkac.particles.model import MeanFieldSDE
 from deepkac.particles.options import check_choices
 from deepkac.particles.panel import Panel, count_by_time
 from deepkac.particles.parameters import Parameters
 from deepkac.particles.paths import Paths
+from deepkac.particles.restarts import better_start, scanned_start, stuck_entries
 from deepkac.particles.result import Fit
 from deepkac.particles.scoring import Scoring
 from deepkac.particles.transition import Rule
 from deepkac.particles.uncertainty import assess
 lazy from deepkac.core.training import Runtime, train
 lazy from deepkac.particles.estimator import LikelihoodEstimator
+
+_OLDER = "The first increments disagree with the rest, so the process is taken to have begun before the data."
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Estimator:
         return Rule(substeps, tamed=paths.scheme.name == "tamed")
 
 
+@torch.inference_mode(False)
 @torch.no_grad()
 @full_precision()
 def fit(
@@ -68,8 +75,9 @@ def fit(
     `estimator` is "corrected" (the Euler likelihood's score, without its first-order bias in the step),
     "euler", or "single_path" (Euler on one unit, with the law of all). `errors` is "time", which allows
     noise common to all units, or "independent". `history` says what memories know of the time before a
-    unit's first observation: with "auto" the process began at time 0, with "entry" each unit began when
-    first seen, and with "unknown" neither. Increments that depend on an unknown past are skipped.
+    unit's first observation: with "auto" the process began at time 0, unless the first increments disagree;
+    with "entry" each unit began when first seen; and with "unknown" neither. Increments that depend on an
+    unknown past are skipped.
 
     With a `runtime`, Lightning runs the steps, and each rank of a process group sums a share of the data.
     `device` defaults to the runtime's, or that of the paths.
@@ -99,14 +107,20 @@ def fit(
         counts = skipped | {"a memory needs a past that was not observed (see `history`)": lost}
         return fit_increments(panel, free, usable, counts, estimator, errors, runtime)
 
-    result = estimate(usable)
-    # How long a memory lasts may be a parameter, so the increments to skip may change with its estimate.
+    result, notes = estimate(usable), []
     p = result.scoring.likelihood.parameters(result.scoring.progress.values)
+    if model.memory and history == "auto" and paths.scheme is None:
+        later = _both(candidates, panel.known_past(p, "unknown"))
+        if result.increments / 4 < count_by_time(later).sum() < result.increments and began_earlier(result):
+            history, usable, result = "unknown", later, estimate(later)
+            notes.append(_OLDER)
+            p = result.scoring.likelihood.parameters(result.scoring.progress.values)
+    # How long a memory lasts may be a parameter, so the increments to skip may change with its estimate.
     revised = _both(candidates, panel.known_past(p, history))
     has_changed = bool(model.memory) and not result.unidentified and not torch.equal(revised, usable)
     if has_changed and count_by_time(revised).sum() > result.increments / 4:
         result = estimate(revised)
-    return dataclasses.replace(result, seconds=now() - began)
+    return dataclasses.replace(result, notes=[*result.notes, *notes], seconds=now() - began)
 
 
 def check_options(
@@ -144,13 +158,41 @@ def fit_increments(
             "data, put all units on the same times, or fix parameters."
         )
     likelihood = Likelihood(panel, free, usable, shared=runtime is not None)
-    scoring = Scoring(likelihood, estimator.rule(panel.paths))
-    if runtime is None:  # Lightning takes longer to import than most fits take to run
-        while not scoring.finished:
-            scoring.advance()
-    else:
-        train(LikelihoodEstimator(scoring), runtime)
-    result = assess(scoring, estimator.name, errors, skipped)
+    rule, transition = estimator.rule(panel.paths), likelihood.transition
+    may_floor = estimator.name == "corrected" and (rule.late > 0 or panel.model.domain is not None)
+
+    def solve(start: np.ndarray) -> tuple[Scoring, Fit | NumericalError]:
+        scoring = Scoring(likelihood, rule if transition.floor is None else rule.with_late_end(), start)
+        try:
+            if runtime is None:  # Lightning takes longer to import than most fits take to run
+                scoring.finish()
+            else:
+                train(LikelihoodEstimator(scoring), runtime)
+        except NumericalError as error:
+            return scoring, error
+        return scoring, assess(scoring, estimator.name, errors, skipped)
+
+    def sets_floor(values: np.ndarray) -> bool:
+        if not (may_floor and transition.floor is None):
+            return False
+        transition.floor = variance_floor(likelihood, values)
+        return transition.floor is not None
+
+    sets_floor(likelihood.start)
+    scoring, result = solve(likelihood.start)
+    if sets_floor(scoring.progress.values):
+        scoring, result = solve(likelihood.start)
+    suspects = stuck_entries(result) if isinstance(result, Fit) else ~scoring.scales
+    if suspects.any() and (start := better_start(scoring, suspects)) is not None:
+        scoring, result = solve(start)
+    if isinstance(result, Fit) and (start := scanned_start(result)) is not None:
+        other, rival = solve(start)
+        if isinstance(rival, Fit) and rival.log_likelihood > result.log_likelihood:
+            scoring, result = other, rival
+    unseen = result.sandwich.unidentified if isinstance(result, Fit) else ~scoring.scales
+    refuse_jumps(likelihood, scoring.progress.values, scoring.progress.probes, unseen)
+    if not isinstance(result, Fit):
+        raise result
     likelihood.shared = False  # a result may be used by one rank alone
     return result
 

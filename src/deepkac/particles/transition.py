@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -11,8 +11,8 @@ from deepkac.core.errors import InputError
 from deepkac.particles.law import Law
 from deepkac.particles.panel import Panel, Window
 from deepkac.particles.parameters import Parameters
-from deepkac.particles.simulate import tame
 from deepkac.particles.state import State, with_rank
+from deepkac.particles.stepping.euler import tame
 from deepkac.particles.whitening import Dense, Diagonal
 
 
@@ -21,17 +21,23 @@ class Rule:
     """What happens between two observations: `substeps` Euler steps, and infinitely many in real data.
 
     One substep gives the Euler likelihood. `shifts` are the small moves of the state that measure how
-    fast each coordinate relaxes; there are none where that is too slow to matter.
+    fast each coordinate relaxes; there are none where that is too slow to matter. With `holds_relaxation`,
+    derivatives in the parameters leave out how that rate changes, which is z²/12 of them and costs the most.
     """
 
     substeps: float = 1
     tamed: bool = False
     shifts: tuple[Tensor, ...] = ()
+    holds_relaxation: bool = field(default=False, repr=False)
 
     @property
     def late(self) -> float:
         """The weight of a step's end in the mean of a coefficient over the step: 1/2 for real data."""
         return (1 - 1 / self.substeps) / 2
+
+    def with_late_end(self) -> Rule:
+        """All but the same rule, solved as a corrected score even where it is Euler's."""
+        return dataclasses.replace(self, substeps=max(self.substeps, 1 + 1e-6))
 
 
 class Transition:
@@ -42,9 +48,10 @@ class Transition:
         self.whitening = Dense if dense else Diagonal
         self.noisy = self._noisy(p)
         self.size = len(self.noisy)
+        self.floor: Tensor | None = None  # as in `variance_floor`
 
     def drift(
-        self, window: Window, p: Parameters, rule: Rule, law: Law | None = None
+        self, window: Window, p: Parameters, rule: Rule, law: Law | None = None, rates: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The drift at each step's start, and its mean over the step."""
         s, h = self._state(window, p, rule), self.panel.steps(window)
@@ -54,7 +61,7 @@ class Transition:
         if not rule.shifts:
             return start, start.lerp(end, rule.late) if rule.late else start
         # These weights, and this shrinking of the residual, are exact for a coordinate that relaxes linearly.
-        z = self._relaxation(s, p, rule, drift, h)[0]
+        z = self._relaxation(s, p, rule, drift, h)[0] if rates is None else rates
         excess = (1 - rule.substeps**-2) * z / (12 + z.square() / 5)  # ≈ coth(z/2)/2 - 1/z
         velocity = self._pick(s.x).diff(dim=0) / h
         return start, velocity.lerp(start.lerp(end, rule.late - excess), (1 + z * excess).rsqrt())
@@ -75,17 +82,23 @@ class Transition:
             if self.whitening is Dense:
                 rate = Dense.embed(rate.expand(*rate.shape[:-1], self.size))
         start, end = _ends(rate)
-        early = start * h
-        return early, start.lerp(end, rule.late) * h if rule.late and start is not end else early
+        plain = start * h
+        early = plain if self.floor is None else plain + self.whitening.embed(self.floor)
+        if not rule.late:
+            return early, early
+        return early, plain if start is end else start.lerp(end, rule.late) * h
 
     def expected_square(self, window: Window, p: Parameters, rule: Rule, covariance: Tensor) -> Tensor:
         """The covariance from both ends, with the next term in h where relaxation changes over the step."""
         if not rule.shifts:
             return covariance
-        s, h = self._state(window, p, rule), self.panel.steps(window)
-        early, late = self._relaxation(s, p, rule, self._drift(s, p, rule, h), h)
+        early, late = self.relaxation(window, p, rule)
         factor = (1 - (1 - rule.substeps**-2) * (late - early).clamp(-2, 2) / 3).sqrt()
         return covariance * self.whitening.outer(factor, factor)
+
+    def relaxation(self, window: Window, p: Parameters, rule: Rule) -> list[Tensor]:
+        s, h = self._state(window, p, rule), self.panel.steps(window)
+        return self._relaxation(s, p, rule, self._drift(s, p, rule, h), h)
 
     def stiffened(self, rule: Rule, windows: list[Window], p: Parameters, count: int) -> Rule:
         """The rule with shifts, if without them `count` increments would leave a visible bias.
@@ -93,21 +106,34 @@ class Transition:
         A relaxation z a step biases the variance by z²/12, and its standard error is √(2/count).
         """
         x = self.panel.x[slice(windows[0][0], windows[0][1] + 1)]
-        sizes = 1e-3 * x.diff(dim=0).square().flatten(0, -2).mean(0).sqrt().clamp(min=1e-9 * x.abs().max())
-        apart = dataclasses.replace(rule, shifts=tuple(torch.diag(sizes)[self.noisy]))
-        together = dataclasses.replace(rule, shifts=(torch.stack(apart.shifts).sum(0),))
-        square, coupled = 0.0, False
-        for window in windows:
-            s, h = self._state(window, p, rule), self.panel.steps(window)
-            drift = self._drift(s, p, rule, h)
-            z = self._relaxation(s, p, apart, drift, h)[0]
-            square += float(z.square().mean()) / len(windows)
-            if self.size > 1:
-                joint = self._relaxation(s, p, together, drift, h)[0]
-                coupled |= not torch.allclose(z, joint, atol=1e-3)
-        if square / 12 < 0.1 * math.sqrt(2 / (count * self.size)):
+        moves = x.diff(dim=0).square().flatten(0, -2).mean(0).sqrt().clamp(min=1e-9 * x.abs().max())
+
+        def measure(sizes: Tensor) -> tuple[float, Rule]:
+            """The mean of z² with shifts of these sizes, and the cheapest rule that gives it."""
+            apart = dataclasses.replace(rule, shifts=tuple(torch.diag(sizes)[self.noisy]))
+            together = dataclasses.replace(rule, shifts=(torch.stack(apart.shifts).sum(0),))
+            square, coupled = 0.0, False
+            for window in windows:
+                s, h = self._state(window, p, rule), self.panel.steps(window)
+                drift = self._drift(s, p, rule, h)
+                z = self._relaxation(s, p, apart, drift, h)[0]
+                square += float(z.square().mean()) / len(windows)
+                if self.size > 1:
+                    joint = self._relaxation(s, p, together, drift, h)[0]
+                    coupled |= not torch.allclose(z, joint, atol=1e-3)
+            chosen = apart if coupled else together
+            is_costly = len(chosen.shifts) * len(self.model.space.labels) > 32
+            return square, dataclasses.replace(chosen, holds_relaxation=is_costly and square < 0.25)
+
+        visible = 12 * 0.1 * math.sqrt(2 / (count * self.size))
+        square, shifted = measure(1e-3 * moves)
+        if square < visible:
             return rule
-        return apart if coupled else together
+        # At a jump of the drift the slope is a spike. What a path feels is the slope over a step's move.
+        wide_square, widely_shifted = measure(moves)
+        if wide_square < 0.8 * square:
+            return rule if wide_square < visible else widely_shifted
+        return shifted
 
     def _state(self, window: Window, p: Parameters, rule: Rule) -> State:
         return self.panel.state(window, p, hidden=1 - rule.substeps**-0.5)
