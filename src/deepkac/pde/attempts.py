@@ -16,7 +16,7 @@ from deepkac.pde.pilot import Pilot, run_pilot
 from deepkac.pde.solution import Solution
 from deepkac.pde.solvers.base import Job, Solver
 
-_WIDE = 1e-2  # a relative half-width at which the equation's other form is worth a try
+_WIDE = 2e-2  # a relative half-width at which the equation's other form is worth a try
 _HEAVY_TAIL = 2.0  # g's standard deviation over its mean
 _MEANINGLESS = 10  # a half-width this many times u's scale
 _STIFF = 3.5  # T·|∂f/∂y|, by whose exponential f can multiply u
@@ -70,7 +70,7 @@ def _width(solved: tuple[Solution, Job]) -> float:
 
 def _needs_a_better_network(solution: Solution) -> bool:
     value = solution.value
-    return value.half_width > 4 * _WIDE * abs(value.mean) and solution.diagnostics["linearisation"] > value.half_width / 3
+    return value.half_width > 2 * _WIDE * abs(value.mean) and solution.diagnostics["linearisation"] > value.half_width / 3
 
 
 def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:

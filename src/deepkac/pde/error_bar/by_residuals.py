@@ -34,23 +34,32 @@ class ByResiduals(Sampler):
         steps = self.nodes(level) * max(1, self.pilot.process_steps // 16)
         return min(4096, 2**21 // (steps * max(self.equation.dim, self.equation.noise_dim)))
 
+    def corrections(self, t: Tensor, x: Tensor, noise: Noise) -> Tensor:
+        grid = Grid.lattice(self.equation, t, self.nodes(0), self.pilot.process_steps, noise)
+        return self._walk(x, grid, self._signs(grid, noise)).terms.sum(0)
+
+    def _signs(self, grid: Grid, noise: Noise) -> Tensor:
+        return noise.normal(len(grid.weighted), grid.dw.shape[1], self.equation.noise_dim + 1).sign_()
+
+    def _walk(self, start: Tensor, grid: Grid, signs: Tensor, stretch: float = 1.0) -> Walk:
+        delta, pilot = stretch * probe_time(self.answer, _PROBE_SHARE), self.pilot
+        return walk(self.answer, start, grid, signs, delta, steered=pilot.steered, fastest_tilt=pilot.fastest_tilt)
+
     def draw(self, paths: int, level: int, noise: Noise, proposal: Proposal | None, *, checked: bool) -> Draw:
         nodes, steps = self.nodes(level), self.pilot.process_steps
         begin = self.x.new_full((paths,), self.t)
         grid = Grid.lattice(self.equation, begin, nodes, 1 if steps == 1 else steps << level, noise)
         grid, draws = proposed(grid, proposal, noise)
-        signs = noise.normal(nodes - 1, paths, self.equation.noise_dim + 1).sign_()
-        delta = probe_time(self.answer, _PROBE_SHARE)
-        start, steered = self.x.expand(paths, -1), self.pilot.steered
-        fine = walk(self.answer, start, grid, signs, delta, steered=steered, fastest_tilt=self.pilot.fastest_tilt)
+        start, signs = self.x.expand(paths, -1), self._signs(grid, noise)
+        fine = self._walk(start, grid, signs)
         sample = Sample(fine.nodes[0].y.double() + fine.terms.sum(0, dtype=torch.float64), None, draws)
         twins = _twins(fine, grid) if self.has_twins and draws is None else None
         if not checked:
             return Draw(sample, twins, None)
-        coarse = walk(self.answer, start, grid.coarsened(), signs[1::2], 2 * delta, steered=steered, fastest_tilt=self.pilot.fastest_tilt)
+        coarse = self._walk(start, grid.coarsened(), signs[1::2], stretch=2)
         t, x, y, z = map(fine.stacked, ("t", "x", "y", "z"))
         trail = Trail(t, x, y, z, fine.discounts[:-1], grid.weights, fine.terms)
-        other_signs = noise.normal(*signs.shape).sign_()
+        other_signs, delta = self._signs(grid, noise), probe_time(self.answer, _PROBE_SHARE)
         again = [
             examine(self.answer, n.t, n.x, s, delta).residual
             for n, s in zip(fine.nodes[1:], other_signs, strict=True)

@@ -54,7 +54,7 @@ class Driverless:
         draws = self.draws
         if not self.step_effects.count:
             return Estimate.around(draws.mean, draws.stderr, quantile=draws.quantile)
-        bias = step_bias(self.step_effects, None, irregular=self.irregular, resolved=True)
+        bias = step_bias(self.step_effects, None, irregular=self.irregular, resolved=True, exact=False)
         return Estimate.around(
             draws.mean + bias.correction, draws.stderr + bias.stderr, quantile=draws.quantile, bias=bias.allowance
         )

@@ -22,6 +22,7 @@ from deepkac.pde.error_bar.weighting import RARE_WEIGHT, Sample, far_variance, l
 from deepkac.pde.proposal import Draws, Proposal
 
 _FEWEST_PATHS = 512
+_BRANCHED_PATHS = 1024
 _MOST_CONTRACTION = 2.0
 
 
@@ -47,7 +48,7 @@ class Survey:
         self.sampler, self.driverless = sampler, driverless
         self.equation, self.pilot, self.own_value = sampler.equation, sampler.pilot, sampler.own_value()
         self.noises = (self.equation.noise(seed, "error bar", rank(), batch) for batch in itertools.count())
-        self.level, self.earlier_effects = sampler.first_level, None
+        self.level, self.earlier_effects, self.y_variance = sampler.first_level, None, math.inf
         trial = self.equation.noise(seed, "trial")  # the same on every rank, so that they all decide alike
         self.weighting = learn_weighting(
             lambda proposal: self._trial(sampler, self.level, proposal, points, trial),
@@ -69,10 +70,13 @@ class Survey:
             self._draw_until(max(256, self._paths_for(points) // 16), checked=True)
             if not self._step_is_too_long(points):
                 self._draw_until(self._paths_for(points // 3))
-            if not self._step_is_too_long(points) or self.level == last_level:
+            if not self._is_finite():  # shorter steps cure an overshoot at once, or not at all
+                last_level = min(last_level, sampler.first_level + 2)
+            if not self._step_is_too_long(points) or self.level >= last_level:
                 break
             self.level, self.earlier_effects = self.level + 1, self.step_effects if self._is_finite() else None
         self.extend(points)
+        self._measure_y_error()
 
     @torch.no_grad()
     def extend(self, points: int) -> None:
@@ -116,11 +120,28 @@ class Survey:
         common = most - (self.weighting.far_variance if self.weighting.proposal else 0.0)
         likely = max(signal - max(self.quadrature_squares.mean, 0.0), 0.0)
         y_error = math.hypot(values.mean - self.own_value, math.sqrt(most), self.remainder.typical_error)
-        centre, (low, high) = self.remainder.likely(likely), self.remainder.range(common, most)
+        centre, (low, high) = self.remainder.likely(likely), self.remainder.range(min(common, self.y_variance), most)
         # Each of Newton's steps shrinks the error by about this factor, if it converges at all.
         contraction = max(-low, high) / (y_error + 100 * ROUNDING * abs(values.mean) or 1.0)
         self.y_error = y_error
         return centre, low, high, contraction
+
+    @torch.no_grad()
+    def _measure_y_error(self) -> None:
+        """The paths' variance only bounds û's squared error. Where that costs width, measure it.
+
+        It is the mean product of two independent corrections from the same point.
+        """
+        _, low, high, _ = self._remainder()
+        if max(-low, high) < max(self.mean.stderr, 1e-3 * abs(self.mean.mean)):
+            return
+        noise = next(self.noises)
+        if points := self.remainder.sensitive_points(_BRANCHED_PATHS, self.squares.mean, noise):
+            first, second = (self.sampler.corrections(*points, noise) for _ in range(2))
+            if first is not None and second is not None:
+                (products := Moments()).add(first * second)
+                if products.is_finite:
+                    self.y_variance = 2 * (max(products.mean, 0) + 2 * products.stderr)
 
     def _linearisation(self) -> tuple[float, float]:
         """The likely remainder of Newton's step, and how far from it the true one may be."""
@@ -135,7 +156,7 @@ class Survey:
 
     def _step_bias(self) -> StepBias:
         resolved = self.pilot.stiffness < self.sampler.nodes(self.level)
-        return step_bias(self.step_effects, self.earlier_effects, irregular=self.pilot.irregular, resolved=resolved)
+        return step_bias(self.step_effects, self.earlier_effects, irregular=self.pilot.irregular, resolved=resolved, exact=self.equation.process.exact)
 
     def _step_is_too_long(self, points: int) -> bool:
         if not self._is_finite():

@@ -28,6 +28,7 @@ class Remainder:
         shares = torch.ones_like(trail.t[0, :paths]) if path_weights is None else path_weights[:paths].to(trail.t)
         parts = (trail.t, trail.x, trail.y, trail.z, trail.discounts, trail.weights)
         t, x, self.y, self.z, gamma, self.steps = (part[:, :paths].flatten(0, 1) for part in parts)
+        self.t, self.x = t, x
         self.f = lambda y, z: equation.bounded_f(t, x, y, z).detach()
         f, self.growth, self.tilt = equation.linearised(t, x, self.y, self.z)
         weights, self.nodes = self.steps * shares.repeat(nodes) / paths, nodes
@@ -70,6 +71,16 @@ class Remainder:
         ]
         low, high = mean_over_ranks(torch.stack(integrals)).aminmax()
         return float(low), float(high)
+
+    def sensitive_points(self, count: int, variance: float, noise: Noise) -> tuple[Tensor, Tensor] | None:
+        """Points (t, x), drawn by how much an error in y there adds to the remainder, if it adds anywhere."""
+        y_step = math.sqrt(variance) * self.shape
+        gaps = sum(self._gaps(sign * y_step, 0.0).abs() for sign in (1, -1))
+        totals = (self.weights * gaps).cumsum(0)
+        if not mean_over_ranks(totals[-1]) > 1e-4 * math.sqrt(variance):
+            return None
+        rows = torch.bucketize(noise.uniform(count) * totals[-1], totals[:-1])
+        return self.t[rows], self.x[rows]
 
     def _in_y(self, y_step: Tensor) -> tuple[Tensor, Tensor]:
         """The gaps of a step in y, and their integral. Each acts as an extra ∂f/∂y on the later ones."""

@@ -77,6 +77,10 @@ class Sampler(ABC):
     def batch(self, level: int) -> int:
         """Paths at a time on a CPU: enough to hide Python's overhead, and few enough to bound memory."""
 
+    def corrections(self, t: Tensor, x: Tensor, noise: Noise) -> Tensor | None:
+        """Estimates of u − û at many points t (B,), x (B, d), if the sampler can start from those."""
+        return None
+
     def finished(self, bar: ErrorBar) -> ErrorBar:
         """The error bar of u, from that of the estimates' mean."""
         return bar

@@ -15,7 +15,7 @@ class StepBias(NamedTuple):
     allowance: float
 
 
-def step_bias(last: Moments, earlier: Moments | None, *, irregular: bool, resolved: bool) -> StepBias:
+def step_bias(last: Moments, earlier: Moments | None, *, irregular: bool, resolved: bool, exact: bool) -> StepBias:
     """`last` and `earlier` hold what the last two halvings changed.
 
     If each change is r times the next, 1/(r − 1) of the last is still missing. The equation is `irregular` if
@@ -24,9 +24,9 @@ def step_bias(last: Moments, earlier: Moments | None, *, irregular: bool, resolv
     low, high = _ratios(last, earlier)
     if not irregular and high > 1.6:
         # At first order the last change is what is missing, and as much again allows for other orders.
-        # A change that noise could explain is left out.
+        # With an exact process there is seldom any, so a change that noise could explain is left out.
         trusted = last.mean**2 / (last.mean**2 + 4 * last.stderr**2 or 1.0)
-        return StepBias(trusted * last.mean, last.stderr, trusted * abs(last.mean))
+        return StepBias((trusted if exact else 1) * last.mean, last.stderr, trusted * abs(last.mean))
     slowest = min(max(low, _ROOT_RATIO) if resolved else _ROOT_RATIO, max(high, _LEAST_RATIO))
     least, most = 1 / (min(max(high, _ROOT_RATIO), 2.0) - 1), 1 / (min(slowest, 2.0) - 1)
     likely = (least + most) / 2
