@@ -29,6 +29,8 @@ lazy from .particles.parameters import Positive as Positive
 lazy from .particles.paths import Paths as Paths
 lazy from .particles.result import Fit as Fit
 lazy from .particles.simulate import simulate as simulate
+lazy from .pde.appraisal.accuracy import Accuracy as Accuracy
+lazy from .pde.appraisal.nesting import ExtrapolationError as ExtrapolationError
 lazy from .pde.networks.settings import Network as Network
 lazy from .pde.optimizers import Optimizer as Optimizer
 lazy from .pde.problem import PDE as PDE
@@ -39,7 +41,6 @@ lazy from .pde.processes import Diffusion as Diffusion
 lazy from .pde.processes import GeometricBrownian as GeometricBrownian
 lazy from .pde.reference import Benchmark as Benchmark
 lazy from .pde.reference import Reference as Reference
-lazy from .pde.solution import ExtrapolationWarning as ExtrapolationWarning
 lazy from .pde.solution import Solution as Solution
 lazy from .pde.solution import ToleranceError as ToleranceError
 lazy from .pde.solution import load as load

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from deepkac.core import envelope
 from deepkac.core.errors import InputError
-from deepkac.core.fingerprint import Fingerprint, first_difference
+from deepkac.core.fingerprint import Fingerprint, first_difference, part_name
 from deepkac.core.ranks import rank, wait_for_ranks, world_size
 
 FORMAT, VERSION = "deepkac checkpoint", 2
@@ -61,11 +61,9 @@ class Checkpoints:
         return state
 
     def mismatch(self, part: str) -> InputError:
-        whole, *details = part.split(".")
-        name = f"{whole} ({details[-1]})" if details else whole
         return InputError(
-            f"The checkpoint in {self.folder} is of another problem, or other settings: its {name} differs. "
-            "Undo the change to resume, or delete that folder to train from the start."
+            f"The checkpoint in {self.folder} is of another problem, or other settings: its {part_name(part)} "
+            "differs. Undo the change to resume, or delete that folder to train from the start."
         )
 
     def save(self, step: int, state: dict[str, Any]) -> None:

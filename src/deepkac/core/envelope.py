@@ -31,15 +31,25 @@ def load(path: Path, damaged: InputError) -> dict[str, Any]:
     return stored
 
 
-def opened(path: Path, stored: dict[str, Any], kind: str, version: int, damaged: InputError) -> Any:
-    """The content of a loaded file, once it is known to be whole and of this kind and version."""
+def opened(
+    path: Path,
+    stored: dict[str, Any],
+    kind: str,
+    version: int,
+    damaged: InputError,
+    oldest: int | None = None,
+) -> Any:
+    """The content of a loaded file, once it is known to be whole and of this kind.
+
+    Its version is this one or, if the caller can migrate it, any from the `oldest` on.
+    """
     found = stored.get("version")
     if stored.get("format") != kind or not isinstance(found, int):
         raise damaged
     if found > version:
         raise InputError(f"{path} has format version {found}, from a newer deepkac. Upgrade deepkac.")
     try:
-        is_whole = found == version and stored["checksum"] == checksum(stored["content"])
+        is_whole = found >= (oldest or version) and stored["checksum"] == checksum(stored["content"])
     except (KeyError, TypeError, RuntimeError) as error:
         raise damaged from error
     if not is_whole:

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Transform
 
-type Parts = dict[str, Tensor | str]
+type Part = Tensor | str | dict[str, Tensor]
+type Parts = dict[str, Part]
 
 _ROUNDING = 2e-5
+_ROUNDING_OF_A_POINT = 3e-4
 _CACHES = ("_validate_args", "_cached_x_y", "_inv")  # of distributions; they change with use
 
 
@@ -26,9 +28,20 @@ class Fingerprint:
     probes: list[Tensor] = field(default_factory=list)
 
 
-def first_difference(saved: Mapping[str, Tensor | str], new: Parts) -> str | None:
+def first_difference(saved: Mapping[str, Part], new: Parts) -> str | None:
     """The name of the first part that both have, and in which they differ."""
     return next((name for name in new if name in saved and not _agree(saved[name], new[name])), None)
+
+
+def part_name(part: str) -> str:
+    """As a message names it."""
+    whole, *details = part.split(".")
+    return f"{whole} ({details[-1]})" if details else whole
+
+
+def point_by_point(values: Tensor) -> Part:
+    """A part in which each of the `values` (B,) must agree, however much larger the others are."""
+    return {"each": values.detach().cpu().clone()}
 
 
 def described(name: str, value: Any) -> Parts:
@@ -49,8 +62,18 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Tensor | str]]:
         yield from _leaves(name, {key: item for key, item in vars(value).items() if key not in _CACHES})
 
 
-def _agree(saved: Tensor | str, new: Tensor | str) -> bool:
-    if isinstance(saved, str) or isinstance(new, str):
-        return type(saved) is type(new) and saved == new
-    old, now = (part.double().nan_to_num(0.0, 0.0, 0.0) for part in (saved, new))
-    return now.shape == old.shape and bool((now - old).norm() <= _ROUNDING * old.norm())
+def _agree(saved: Part, new: Part) -> bool:
+    if isinstance(saved, dict) and isinstance(new, dict):
+        old, now = _finite(saved["each"]), _finite(new["each"])
+        typical = old[old != 0].abs().median() if old.any() else 0.0
+        return now.shape == old.shape and bool(
+            ((now - old).abs() <= _ROUNDING_OF_A_POINT * (old.abs() + typical)).all()
+        )
+    if isinstance(saved, Tensor) and isinstance(new, Tensor):
+        old, now = _finite(saved), _finite(new)
+        return now.shape == old.shape and bool((now - old).norm() <= _ROUNDING * old.norm())
+    return type(saved) is type(new) and saved == new
+
+
+def _finite(values: Tensor) -> Tensor:
+    return values.double().nan_to_num(0.0, 0.0, 0.0)

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from deepkac.core.estimate import Estimate
 from deepkac.pde.answer import Answer, FunctionAnswer, PathAnswer
+from deepkac.pde.appraisal.nesting import probing
+from deepkac.pde.appraisal.smooth import LAST_TIME
 from deepkac.pde.dates import paths_on, substeps_for
 from deepkac.pde.equation import Equation
 from deepkac.pde.paths import advance
 from deepkac.pde.pilot import run_pilot
 from deepkac.pde.problem import PDE
 
-_LAST_TIME = 0.999  # of the horizon; at T itself z may be infinite
 _TRACE_DATES = 100
 _CHUNK_NUMBERS = 2**19
 
@@ -37,6 +38,7 @@ class Scorer:
     `value` stands in for the reference's u(0, x0), as a Monte-Carlo baseline does where there is none.
     """
 
+    @probing()
     def __init__(self, pde: PDE, *, value: Estimate | None = None, points: int = 4096) -> None:
         self._points = points
         self._equation, self._value = Equation(pde), value
@@ -48,6 +50,7 @@ class Scorer:
         """The u(0, x0) that errors are measured from."""
         return self._value or (self._reference.value if self._reference else None)
 
+    @probing()
     def errors(self, answer: Answer, value: Estimate | None = None) -> dict[str, float]:
         """The measures that the reference and the answer allow. Each is absolute where the truth is zero.
 
@@ -80,6 +83,7 @@ class Scorer:
             "path_z": horizon * float(z_gaps.square().mean()),
         }
 
+    @probing()
     def traces(self, answer: Answer, paths: int = 4) -> Traces | None:
         """What a figure needs, or None if the answer is only one point."""
         if isinstance(answer, PathAnswer):
@@ -108,7 +112,7 @@ class Scorer:
     @cached_property
     def _points_with_truth(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         equation, noise = self._equation, self._equation.noise(0, "accuracy")
-        t = torch.linspace(0, _LAST_TIME * equation.horizon, self._points, dtype=equation.dtype)
+        t = torch.linspace(0, LAST_TIME * equation.horizon, self._points, dtype=equation.dtype)
         x = advance(equation, equation.starts(self._points, noise), 0 * t, t, self._process_steps, noise)
         return t, x, *self._truth(t, x)
 

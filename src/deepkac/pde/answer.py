@@ -60,8 +60,13 @@ class FunctionAnswer(Answer):
         raise NotImplementedError
 
     def value(self, t: Tensor, x: Tensor) -> Tensor:
-        """u alone, which may be cheaper."""
-        return self.evaluate(t, x)[0]
+        """u alone, which may be cheaper. It keeps any graph that t and x have."""
+        raise NotImplementedError
+
+    def gradient(self, t: Tensor, x: Tensor) -> Tensor:
+        """∇u (B, d), with its graph to t and x. `evaluate` is faster."""
+        x = x.clone() if x.requires_grad else x.detach().requires_grad_()
+        return torch.autograd.grad(self.value(t, x).sum(), x, create_graph=True)[0]
 
     def raw_value(self) -> float:
         x0 = self.equation.x0[None]

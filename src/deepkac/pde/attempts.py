@@ -7,9 +7,9 @@ from dataclasses import replace
 from deepkac.core.errors import DeepkacError, NumericalError
 from deepkac.core.estimate import Estimate
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
+from deepkac.pde.appraisal.appraise import appraise
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.error_bar.driverless import Driverless
-from deepkac.pde.footprint import Footprint
 from deepkac.pde.logarithm import Exponential, LogEquation, common_sign
 from deepkac.pde.pilot import run_pilot
 from deepkac.pde.solution import Solution
@@ -76,9 +76,9 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
         seconds=0.0,
         diagnostics=diagnostics,
         answer=answer,
-        footprint=Footprint.of(equation, pilot),
         traits=pilot.traits,
         recipe=None,
+        **appraise(answer, pilot, job.effort, job.seed),
     )
 
 

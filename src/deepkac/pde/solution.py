@@ -1,7 +1,6 @@
 """The result of a solve."""
 
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, SupportsIndex
@@ -14,20 +13,19 @@ from deepkac.core.estimate import Estimate
 from deepkac.core.precision import full_precision
 from deepkac.pde import storage
 from deepkac.pde.answer import Answer, FunctionAnswer
+from deepkac.pde.appraisal.accuracy import Accuracy
+from deepkac.pde.appraisal.footprint import Footprint
+from deepkac.pde.appraisal.nesting import ExtrapolationError, is_probing, probing, require_inner_footprints
 from deepkac.pde.calculus import value_and_gradient
 from deepkac.pde.contract import as_numbers
+from deepkac.pde.dates import paths_on, substeps_for
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.budget import error_bar
-from deepkac.pde.footprint import Footprint
 from deepkac.pde.logarithm import as_solved
 from deepkac.pde.pilot import Traits, traits_from
 from deepkac.pde.problem import PDE
 
 _CHUNK_NUMBERS = 2**19
-
-
-class ExtrapolationWarning(UserWarning):
-    """A solution was evaluated far from where it was trained."""
 
 
 class ToleranceError(NumericalError):
@@ -43,34 +41,44 @@ class Solution:
     """`value` is u(0, x0) with a 95% interval. `raw_value` is the method's own, before the correction.
 
     `u`, `grad` and `z` take t (B,) or one number, and x (B, d) or one point (d,), as tensors, arrays or
-    numbers. They return tensors on the solve's device, without the batch axis for one point.
+    numbers. They return tensors on the solve's device, without the batch axis for one point, and can be
+    differentiated in t and x. Away from where the solver was trained they raise an `ExtrapolationError`,
+    unless told to `extrapolate`. `accuracy` states their errors; it is None if the method gives one point.
     """
 
     value: Estimate
     raw_value: float
     driverless_value: Estimate
+    accuracy: Accuracy | None
     seconds: float
     diagnostics: dict[str, float]
     answer: Answer
     footprint: Footprint
+    probes: list[Tensor]
     traits: Traits
     recipe: dict[str, Any] | None
+
+    def __post_init__(self) -> None:
+        self.answer.requires_grad_(False)  # a caller's backward pass must end at t and x
 
     @property
     def gives(self) -> str:
         """What the method knows of u: "one point", "values along paths" or "a function"."""
         return self.answer.gives
 
-    def u(self, t: Any, x: Any) -> Tensor:
-        return self._evaluated(t, x, self._u)
+    def u(self, t: Any, x: Any, *, extrapolate: bool = False) -> Tensor:
+        """(B,)."""
+        return self._evaluated(t, x, self._u, extrapolate)
 
-    def grad(self, t: Any, x: Any) -> Tensor:
-        return self._evaluated(t, x, self._gradient)
+    def grad(self, t: Any, x: Any, *, extrapolate: bool = False) -> Tensor:
+        """∇u, (B, d)."""
+        return self._evaluated(t, x, self._gradient, extrapolate)
 
-    def z(self, t: Any, x: Any) -> Tensor:
-        """σᵀ∇u."""
-        return self._evaluated(t, x, lambda t, x: self.answer.equation.z(t, x, self._gradient(t, x)))
+    def z(self, t: Any, x: Any, *, extrapolate: bool = False) -> Tensor:
+        """σᵀ∇u, (B, m)."""
+        return self._evaluated(t, x, self._z, extrapolate)
 
+    @torch.no_grad()
     @full_precision()
     def covers(self, t: Any, x: Any) -> Tensor:
         """Whether each point lies among the paths that the solver was trained on."""
@@ -81,15 +89,22 @@ class Solution:
     def estimate(self, t: Any, x: Any, *, effort: str = "quick", seed: int = 0) -> Estimate:
         """u at one point, corrected on fresh paths and with an interval of its own, as `value` is."""
         function, equation = self._function(), self.answer.equation
-        times, places, _ = _batch(equation, t, x)
+        with torch.no_grad():
+            times, places, _ = _batch(equation, t, x)
         if len(times) > 1:
             raise InputError(f"estimate takes one point; got {len(times)}. Call it once for each.")
         if times[0] >= equation.horizon:
             return Estimate.around(float(equation.g(places)), 0.0)
-        start, place = float(times), places[0].clone()
-        traits = traits_from(as_solved(function).equation, self.traits.process_steps, start, place, seed)
+        start, place, steps = float(times), places[0].clone(), self.traits.process_steps
+        with probing():
+            traits = traits_from(as_solved(function).equation, steps, start, place, seed)
+            dates = torch.linspace(start, equation.horizon, 5).to(place)
+            noise, substeps = equation.noise(seed, "check"), substeps_for(4, steps)
+            paths = paths_on(equation, place.expand(64, -1), dates, substeps, noise)[0]
+        require_inner_footprints(equation, dates, paths)
         try:
-            return error_bar(function, traits, start, place, effort=effort, seed=seed).value
+            with probing():
+                return error_bar(function, traits, start, place, effort=effort, seed=seed).value
         except NumericalError as error:
             if self.footprint.covers(times, places):
                 raise
@@ -108,7 +123,8 @@ class Solution:
         return _unpickled, (storage.to_bytes(vars(self)), self.answer.equation.device)
 
     def __repr__(self) -> str:
-        return f"Solution(value={self.value}, with f = 0: {self.driverless_value}, gives {self.gives})"
+        gives = f"{self.gives}, with {self.accuracy}" if self.accuracy else self.gives
+        return f"Solution(value={self.value}, with f = 0: {self.driverless_value}, gives {gives})"
 
     def _function(self) -> FunctionAnswer:
         if not isinstance(self.answer, FunctionAnswer):
@@ -121,35 +137,47 @@ class Solution:
     def _u(self, t: Tensor, x: Tensor) -> Tensor:
         u = self._function().value(t, x)
         if (at_end := t >= self.answer.equation.horizon).any():
-            u[at_end] = self.answer.equation.g(x[at_end]).detach()
+            u[at_end] = self.answer.equation.g(x[at_end])
         return u
 
     def _gradient(self, t: Tensor, x: Tensor) -> Tensor:
-        gradient = self._function().evaluate(t, x)[1]
-        if (at_end := t >= self.answer.equation.horizon).any():
-            gradient[at_end] = value_and_gradient(self.answer.equation.g, x[at_end])[1]
-        return gradient
+        function, g, with_graph = self._function(), self.answer.equation.g, torch.is_grad_enabled()
+        gradient = function.gradient(t, x) if with_graph else function.evaluate(t, x)[1]
+        if not (at_end := t >= self.answer.equation.horizon).any():
+            return gradient
+        slopes = _graphed_gradient(g, x[at_end]) if with_graph else value_and_gradient(g, x[at_end])[1]
+        return gradient.index_put((at_end,), slopes)
 
-    @torch.inference_mode(False)
-    @full_precision()
-    def _evaluated(self, t: Any, x: Any, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        equation, strays = self._function().equation, []
-        times, points, is_one = _batch(equation, t, x)
+    def _z(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.answer.equation.z(t, x, self._gradient(t, x))
 
-        def watched(t: Tensor, x: Tensor) -> Tensor:
-            strays.append((~self.footprint.covers(t, x) & (t < equation.horizon)).sum())
-            # Autograd refuses what was made in inference mode.
-            return function(t.clone(), x.clone() if x.is_inference() else x).detach()
+    def _evaluated(
+        self, t: Any, x: Any, function: Callable[[Tensor, Tensor], Tensor], extrapolate: bool
+    ) -> Tensor:
+        equation, is_checked = self._function().equation, not (extrapolate or is_probing())
+        with_graph = torch.is_grad_enabled() and any(getattr(part, "requires_grad", False) for part in (t, x))
+        with torch.inference_mode(False), torch.set_grad_enabled(with_graph), full_precision():
+            times, points, is_one = _batch(equation, t, x)
+            if is_checked:
+                self._require_covered(times.detach(), points.detach())
+            with probing():  # autograd refuses what was made in inference mode
+                return _in_chunks(
+                    lambda t, x: function(t.clone(), x.clone() if x.is_inference() else x),
+                    times,
+                    points,
+                    is_one,
+                )
 
-        result = _in_chunks(watched, times, points, is_one)
-        if count := int(sum(strays)):
-            warnings.warn(
-                f"{count} of {len(times)} points lie far from where the solver was trained, and their "
-                "values may be far off. Solve with a `region` that holds them, or use `estimate`.",
-                ExtrapolationWarning,
-                stacklevel=5,
+    def _require_covered(self, t: Tensor, x: Tensor) -> None:
+        strays = ~_in_chunks(self.footprint.covers, t, x, False) & (t < self.answer.equation.horizon)
+        if count := int(strays.sum()):
+            first = int(strays.nonzero()[0])
+            raise ExtrapolationError(
+                f"{count} of {len(t)} points lie away from the paths that the solver was trained on, where its "
+                f"function may be anything; the first is row {first}, at t = {float(t[first]):.4g}. Solve with a "
+                "`region` of starting points whose paths reach them. `covers` tells which points these are, "
+                "`estimate` gives one of them an interval, and `extrapolate=True` skips this check."
             )
-        return result
 
 
 @torch.inference_mode(False)
@@ -167,6 +195,9 @@ def _unpickled(data: bytes, device: torch.device) -> Solution:
 
 def _in_chunks(function: Callable[[Tensor, Tensor], Tensor], t: Tensor, x: Tensor, is_one: bool) -> Tensor:
     rows = min(8192, max(1, _CHUNK_NUMBERS // x.shape[1]))
+    if t.requires_grad or x.requires_grad:
+        whole = torch.cat([function(*part) for part in zip(t.split(rows), x.split(rows), strict=True)])
+        return whole[0] if is_one else whole
     first = function(t[:rows], x[:rows])
     result = first.new_empty(len(t), *first.shape[1:])
     result[:rows] = first
@@ -175,9 +206,25 @@ def _in_chunks(function: Callable[[Tensor, Tensor], Tensor], t: Tensor, x: Tenso
     return result[0] if is_one else result
 
 
+def _graphed_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    x = x.requires_grad_()
+    if not (values := function(x)).requires_grad:
+        return torch.zeros_like(x)
+    return torch.autograd.grad(values.sum(), x, create_graph=True, materialize_grads=True)[0]
+
+
+def _numbers(name: str, value: Any, equation: Equation) -> Tensor:
+    """On the equation's device, with the graph of `value` if gradients are on."""
+    if not (isinstance(value, Tensor) and is_probing()):
+        checked = as_numbers(name, value, equation.dtype)
+        if not (isinstance(value, Tensor) and value.requires_grad):
+            return checked.to(equation.device)
+    return (value if torch.is_grad_enabled() else value.detach()).to(equation.x0)
+
+
 def _batch(equation: Equation, t: Any, x: Any) -> tuple[Tensor, Tensor, bool]:
     """t (B,) and x (B, d), and whether the caller gave one point."""
-    times, points = (as_numbers(*named, equation.dtype).to(equation.device) for named in (("t", t), ("x", x)))
+    times, points = _numbers("t", t, equation), _numbers("x", x, equation)
     if equation.dim == 1 and points.shape[-1:] != (1,) and points.ndim <= 1:
         points = points[..., None]
     counts = {*times.shape, *points.shape[:-1]} - {1}
@@ -186,10 +233,15 @@ def _batch(equation: Equation, t: Any, x: Any) -> tuple[Tensor, Tensor, bool]:
             f"t has shape {tuple(times.shape)} and x {tuple(points.shape)}. Give t as (B,) or one number, "
             f"and x as (B, {equation.dim}) or one point ({equation.dim},)."
         )
+    if not is_probing():
+        _require_in_domain(equation, times.detach(), points.detach())
+    count, is_one = counts.pop() if counts else 1, times.ndim == 0 and points.ndim == 1
+    return times.clamp(0, equation.horizon).expand(count), points.expand(count, equation.dim), is_one
+
+
+def _require_in_domain(equation: Equation, times: Tensor, points: Tensor) -> None:
     if ((times < 0) | (times > equation.horizon * (1 + 1e-6))).any():
         raise InputError(f"t must lie between 0 and the horizon, {equation.horizon:g}.")
     process, least = equation.process, points.amin() if points.numel() else points.new_ones(())
     if not process.chart(least).isfinite() or least < 0 < process.confine(least):
         raise InputError("x must be positive, because the process is.")
-    count, is_one = counts.pop() if counts else 1, times.ndim == 0 and points.ndim == 1
-    return times.clamp(max=equation.horizon).expand(count), points.expand(count, equation.dim), is_one

@@ -11,6 +11,7 @@ from deepkac.core.devices import usable_device
 from deepkac.core.errors import NumericalError, choose, written_above
 from deepkac.core.precision import full_precision
 from deepkac.core.training import Runtime
+from deepkac.pde.appraisal.nesting import probing, require_inner_footprints
 from deepkac.pde.attempts import attempt, best_attempt
 from deepkac.pde.effort import EFFORTS, check_effort
 from deepkac.pde.equation import Equation
@@ -46,11 +47,12 @@ def solve(
     runtime = replace(runtime, device=usable_device(device, runtime.device, pde.x0.device))
     started = runtime.clock.now()
     # Users' code may run under no_grad or inference mode, and every solver differentiates.
-    with torch.inference_mode(False), torch.enable_grad(), full_precision():
+    with torch.inference_mode(False), torch.enable_grad(), full_precision(), probing():
         equation = Equation(pde, runtime.device)
         method.check(equation)
         seed = whole_number("seed", seed, least=0)
         job = Job(equation, run_pilot(equation, seed), effort, seed, runtime)
+        require_inner_footprints(equation, job.pilot.t[:, 0], job.pilot.x)
         solution, job = best_attempt(method, job, tolerance)
         while tolerance is not None and solution.value.half_width > tolerance:
             higher = list(EFFORTS)[list(EFFORTS).index(job.effort) + 1 :]
@@ -70,6 +72,7 @@ def solve(
     return solution
 
 
+@probing()
 def check(
     pde: PDE, *, solver: str | Solver = "fixed_point", effort: str = "default", tolerance: float | None = None
 ) -> None:

@@ -2,26 +2,28 @@
 
 import io
 import os
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from deepkac.core import envelope
 from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
-from deepkac.core.fingerprint import Parts, first_difference
+from deepkac.core.fingerprint import first_difference, part_name
 from deepkac.core.precision import full_precision
+from deepkac.pde.appraisal.accuracy import Accuracy
+from deepkac.pde.appraisal.appraise import appraise
+from deepkac.pde.appraisal.footprint import Footprint, Tube
+from deepkac.pde.appraisal.nesting import probing
 from deepkac.pde.equation import Equation
-from deepkac.pde.fingerprint import draw_probes, fits, values_at
-from deepkac.pde.footprint import Footprint
+from deepkac.pde.fingerprint import fits, region_of, values_at
 from deepkac.pde.pilot import Traits, check_functions
 from deepkac.pde.problem import PDE
 
-FORMAT, VERSION = "deepkac solution", 1
+FORMAT, VERSION = "deepkac solution", 2
 
 _ANSWERS = {
     "StructuredFunction": "networks.function",
@@ -57,9 +59,9 @@ def from_bytes(data: bytes, device: torch.device) -> dict[str, Any]:
 
 
 @full_precision()
+@probing()
 def _packed(fields: dict[str, Any]) -> dict[str, Any]:
-    answer, footprint = fields["answer"], fields["footprint"]
-    probes = draw_probes(answer.equation, fields["traits"].process_steps, fields["raw_value"])
+    answer, accuracy, probes = fields["answer"], fields["accuracy"], fields["probes"]
     return {
         **{name: fields[name] for name in _PLAIN_FIELDS},
         **{name: astuple(fields[name]) for name in _RECORDS},
@@ -68,13 +70,15 @@ def _packed(fields: dict[str, Any]) -> dict[str, Any]:
             "settings": answer.settings,
             "state": dict(answer.state_dict()),
         },
-        "footprint": [footprint.mean, footprint.variance, footprint.shell],
+        "accuracy": accuracy and asdict(accuracy),
+        "tubes": [[part.clone() for part in tube] for tube in fields["footprint"].tubes],
         "probes": probes,
-        "fingerprint": values_at(answer.equation, probes),
+        "fingerprint": values_at(answer.equation, probes) | region_of(answer.equation),
     }
 
 
 @full_precision()
+@probing()
 def _unpacked(
     content: dict[str, Any], source: str, pde: PDE | None, device: str | torch.device | None
 ) -> dict[str, Any]:
@@ -84,21 +88,27 @@ def _unpacked(
         pde = resolve_name("deepkac.pde.catalogue:rebuild")(content["recipe"])
     equation, saved = Equation(pde, device), content["answer"]
     check_functions(equation)
-    if difference := _difference(equation, content["probes"], content["fingerprint"]):
+    if difference := _difference(equation, content):
         raise InputError(
-            f"{source} solves another equation: its {difference} differs. Give the equation that was solved, "
-            "or solve this one."
+            f"{source} solves another equation: its {part_name(difference)} differs. Give the equation that "
+            "was solved, or solve this one."
         )
     with equation.noise(0).as_default():  # building a network must not use up the caller's random numbers
         answer = resolve_name(f"deepkac.pde.{_ANSWERS[saved['kind']]}:{saved['kind']}")(
             equation, **saved["settings"]
         )
     answer.load_state_dict(saved["state"])
-    return {
+    fields = {
         **{name: content[name] for name in _PLAIN_FIELDS},
         **{name: kind(*content[name]) for name, kind in _RECORDS.items()},
         "answer": answer.to(equation.device).eval(),
-        "footprint": Footprint(equation, *content["footprint"]),
+    }
+    if _is_version_1(content):
+        return fields | appraise(answer, fields["traits"], "quick", 0)
+    return fields | {
+        "accuracy": content["accuracy"] and Accuracy(**content["accuracy"]),
+        "footprint": Footprint(equation, [Tube(*parts) for parts in content["tubes"]]),
+        "probes": content["probes"],
     }
 
 
@@ -110,8 +120,28 @@ def _content(path: Path) -> dict[str, Any]:
     damaged = InputError(
         f"{path} is damaged, or is not a deepkac solution. Restore it from a copy, or solve again."
     )
-    return envelope.opened(path, envelope.load(path, damaged), FORMAT, VERSION, damaged)
+    return envelope.opened(path, envelope.load(path, damaged), FORMAT, VERSION, damaged, oldest=1)
 
 
-def _difference(equation: Equation, probes: list[Tensor], saved: Parts) -> str | None:
-    return first_difference(saved, values_at(equation, probes)) if fits(equation, probes) else "dimension"
+def _difference(equation: Equation, content: dict[str, Any]) -> str | None:
+    if not fits(equation, content["probes"]):
+        return "dimension"
+    parts = values_at(equation, content["probes"]) | region_of(equation)
+    if difference := first_difference(content["fingerprint"], parts):
+        return difference
+    return "region" if _is_version_1(content) and not _starts_alike(equation, content) else None
+
+
+def _is_version_1(content: dict[str, Any]) -> bool:
+    """It has no accuracy, a cruder footprint and fewer probes. All three follow from its network."""
+    return "tubes" not in content
+
+
+def _starts_alike(equation: Equation, content: dict[str, Any]) -> bool:
+    """Version 1 knows its region only by the mean and variance of some starting points."""
+    count = max(64, min(1024, 60_000 // equation.dim))
+    mean, variance = (part[0].to(equation.x0) for part in content["footprint"][:2])
+    starts = equation.process.chart(equation.starts(count, equation.noise(0, "check")))
+    old, new = torch.stack([variance.sqrt(), mean]), torch.stack(torch.std_mean(starts, dim=0))
+    gaps = (new - old).abs() / (torch.maximum(old[0], new[0]) + 1e-4 * mean.abs() + 1e-30)
+    return bool(gaps.amax() < 10 / count**0.5 and gaps.mean() < 5 / count**0.5)

@@ -1,5 +1,6 @@
 """task=solve: a PDE, its errors against whatever reference there is, and its figures."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,7 @@ class SolveTask(Task):
             ]
         diagnostics = ["training_seconds", "attempts", "in_logs"]
         if not isinstance(self.options["solver"], MultilevelPicard):  # which gives one point, and no z
+            names += ["accuracy/u", "accuracy/z"]
             diagnostics += ["sampling", "linearisation", "time_step", "paths", "nodes"]
             if reference and reference.is_function:
                 names += [f"error/{name}" for name in ("u", "z", "z0", "path_y", "path_z")]
@@ -87,7 +89,9 @@ class SolveTask(Task):
 
         known = {} if truth is None else {"reference": truth.mean, "reference_stderr": truth.stderr}
         others = {"raw_value": result.raw_value, "driverless_value": result.driverless_value.mean, **known}
+        accuracy = asdict(result.accuracy) if result.accuracy else {}
         metrics = {"value": value.mean, "half_width": value.half_width}
+        metrics |= {f"accuracy/{name}": error for name, error in accuracy.items()}
         metrics |= {f"error/{name}": error for name, error in main.items()} | {"seconds": result.seconds}
         return Outcome(
             result={
@@ -96,6 +100,7 @@ class SolveTask(Task):
                 "stderr": value.stderr,
                 **others,
                 "seconds": result.seconds,
+                **({"accuracy": accuracy} if accuracy else {}),
                 **({"errors": errors} if errors else {}),
                 "diagnostics": result.diagnostics,
             },
@@ -130,6 +135,9 @@ class SolveTask(Task):
             ("raw value", f"{solution.raw_value:.8g}"),
             ("value with f = 0", str(solution.driverless_value)),
         ]
+        if solution.accuracy:
+            stated = asdict(solution.accuracy).items()
+            rows += [(f"stated accuracy of {name}", f"{error:.1e}") for name, error in stated]
         if truth is not None:
             source = f", by {BASELINES[self.baseline]}" if self.baseline else ""
             sampled = f"{truth} (standard error {truth.stderr:.2g}{source})"

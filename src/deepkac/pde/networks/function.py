@@ -60,7 +60,6 @@ class StructuredFunction(SmoothAnswer):
     def evaluate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         return self._differentiate(self._remaining(t), t, x)[:2]
 
-    @torch.no_grad()
     def value(self, t: Tensor, x: Tensor) -> Tensor:
         g = None if self.rough else self._scaled(self.equation.g(x))
         return self.g_mean + self.scale * self._output(self._remaining(t), self._xi(t, x), g).to(x.dtype)

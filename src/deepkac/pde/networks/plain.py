@@ -60,6 +60,14 @@ class PlainFunction(FunctionAnswer):
     def evaluate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.network.evaluate(self.units, t, x)
 
+    def value(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.units.centre + self.units.scale * self.network.value(self.units, self.units.inputs(t, x))
+
+    def gradient(self, t: Tensor, x: Tensor) -> Tensor:
+        if self.network.differentiates:
+            return super().gradient(t, x)
+        return self.network.evaluate(self.units, t, x)[1]
+
     def raw_value(self) -> float:
         return super().raw_value() if self.final_value.isnan() else float(self.final_value)
 

@@ -1,0 +1,51 @@
+"""How far the learned u and z are from the true ones, found without a reference."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from deepkac.pde.answer import Answer, FunctionAnswer, PathAnswer, SmoothAnswer
+from deepkac.pde.appraisal.dated import dated_squares
+from deepkac.pde.appraisal.smooth import smooth_squares
+from deepkac.pde.effort import batch_factor
+from deepkac.pde.logarithm import as_solved
+from deepkac.pde.pilot import Traits
+
+_EVALUATIONS = {"quick": 20_000, "default": 180_000, "thorough": 1_500_000}
+_DATED_FACTOR = 3  # the published solvers train for longer, and an increment is cheaper than a residual
+# E(u − û)² over T·E|z − ẑ|² is ½ for an error that is linear in x, ¼ for a quadratic, and less for finer ones.
+_SMOOTH_RATIO, _ROUGH_RATIO = 0.28, 0.13
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Estimates of the relative L² errors of `u` and `z` at points (t, X_t), with t uniform before 0.999 T.
+
+    Each is absolute where the function itself is zero.
+    """
+
+    u: float
+    z: float
+
+    def __str__(self) -> str:
+        return f"u to {self.u:.1e} and z to {self.z:.1e}"
+
+
+@torch.no_grad()
+def accuracy_of(answer: Answer, traits: Traits, effort: str, seed: int) -> Accuracy | None:
+    """None for an answer that is only one point."""
+    if not isinstance(answer, FunctionAnswer | PathAnswer):
+        return None
+    equation = answer.equation
+    evaluations, noise = int(_EVALUATIONS[effort] * batch_factor(equation)), equation.noise(seed, "accuracy")
+    solved = as_solved(answer) if isinstance(answer, FunctionAnswer) else answer
+    if isinstance(solved, SmoothAnswer):
+        squares = smooth_squares(solved, traits, evaluations, noise, in_logs=solved is not answer)
+    else:
+        squares = dated_squares(answer, traits, _DATED_FACTOR * evaluations, noise)
+    u, z = squares.likely_errors(equation.horizon * (_ROUGH_RATIO if traits.rough else _SMOOTH_RATIO))
+    rounding = torch.finfo(torch.float32).eps / 4
+    return Accuracy(
+        max(u / (math.sqrt(squares.u) or 1.0), rounding), max(z / (math.sqrt(squares.z) or 1.0), rounding)
+    )

@@ -1,0 +1,133 @@
+"""The paths on which a solver trains, each with a twin that shows how far rare paths may go."""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, biject_to
+from torch.distributions.transforms import identity_transform
+
+from deepkac.core.noise import Noise
+from deepkac.pde.answer import Answer, FunctionAnswer, SmoothAnswer
+from deepkac.pde.equation import Equation
+from deepkac.pde.logarithm import as_solved
+from deepkac.pde.pilot import Traits
+from deepkac.pde.problem import Box
+from deepkac.pde.residual import limited
+
+WIDENING = 3.0
+_DATES = 16
+_WEAK_TILT = 0.05  # T·|∂f/∂z|², up to which steered paths stay among the plain ones
+
+
+class Cloud(NamedTuple):
+    """Paths x (N + 1, B, d) at times t (N + 1,), and `wide` ones on the same noise made three times too large.
+
+    If `hollow`, no path comes near the cloud's centre unless the dimension is small.
+    """
+
+    t: Tensor
+    x: Tensor
+    wide: Tensor
+    hollow: bool = False
+
+    @classmethod
+    def around(cls, equation: Equation, t: Tensor, x: Tensor) -> Cloud:
+        """Any paths, with their twins taken to be the cloud itself, stretched."""
+        return cls(t, x, torch.stack([stretched(equation, points, WIDENING) for points in x]))
+
+
+def stretched(equation: Equation, x: Tensor, factor: Tensor | float) -> Tensor:
+    """The cloud x (B, d), widened about its centre. A coordinate that is always positive stays so."""
+    logs = x.abs().log()
+    in_logs = torch.lerp(logs.median(0).values, logs, factor).exp()
+    return equation.process.confine(torch.where((x > 0).all(0), in_logs, torch.lerp(x.mean(0), x, factor)))
+
+
+@torch.no_grad()
+def training_clouds(answer: Answer, traits: Traits, seed: int) -> list[Cloud]:
+    """Plain paths and, for a solver that follows ∂f/∂z, paths steered from the start and from a random time."""
+    equation = answer.equation
+    noise, count = equation.noise(seed, "footprint"), max(64, min(1024, 2**15 // equation.dim))
+    # The dates crowd towards the start, where the cloud grows fastest.
+    t = equation.horizon * torch.linspace(0, 1, _DATES + 1).square().to(equation.x0)
+    plain = Cloud(t, *_paths(equation, t, count, traits, noise), hollow=equation.region is None)
+    guide = as_solved(answer) if isinstance(answer, FunctionAnswer) else None
+    if not isinstance(guide, SmoothAnswer):
+        return [plain]
+    sample = t[:-1].repeat_interleave(16), plain.x[:-1, :16].flatten(0, 1)
+    if equation.horizon * _tilt(guide, *sample).square().sum(-1).mean() < _WEAK_TILT:
+        return [plain]
+    count = max(64, count // 4)
+    begin = torch.cat([t.new_zeros(count), equation.horizon * noise.uniform(count)])
+    x, wide = _paths(equation, t, 2 * count, traits, noise, guide, begin)
+    return [plain, *(Cloud(t, *pair) for pair in zip(x.chunk(2, 1), wide.chunk(2, 1), strict=True))]
+
+
+def _paths(
+    equation: Equation,
+    dates: Tensor,
+    count: int,
+    traits: Traits,
+    noise: Noise,
+    guide: SmoothAnswer | None = None,
+    begin: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Paths and their twins. With a `guide` they are steered after `begin`, which is zero for the first half.
+
+    A twin gets its extra noise as a drift, so that Itô's correction does not hold it back.
+    """
+    states = [torch.cat(_starts(equation, count, noise))]
+    for index in range(_DATES):
+        share = (2 * index + 1) / _DATES**2
+        steps = 1 if equation.process.exact else max(4, math.ceil(2 * share * traits.process_steps))
+        t, h = dates[index].expand(count), (dates[index + 1] - dates[index]).expand(count)
+        dw = noise.normal(steps, count, equation.noise_dim) * (h[:, None] / steps).sqrt()
+        extra = (WIDENING - 1) * dw.mean(0)
+        if guide is not None and begin is not None:
+            x, length = states[-1][:count], ((t + h - begin).clamp(min=0).minimum(h) / steps)[:, None]
+            tilt = limited(_tilt(guide, t, x), h)
+            if traits.steered:
+                ahead = _cross(equation, t, x, h, dw + tilt * length)
+                tilt = torch.lerp(tilt, limited(_tilt(guide, t + h, ahead), h), 0.5)
+            dw = dw + (push := tilt * length)
+            # Feedback can pull paths apart, as noise does. A late start must not count as that.
+            extra[: count // 2] += (WIDENING - 1) * (push[: count // 2] - push[: count // 2].mean(0))
+        states.append(_cross(equation, t.repeat(2), states[-1], h.repeat(2), torch.cat([dw, dw + extra], 1)))
+    x, wide = torch.stack(states).chunk(2, 1)
+    return x, wide
+
+
+def _cross(equation: Equation, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> Tensor:
+    for step, increment in enumerate(dw):
+        x = equation.process.step(t + h * (step / len(dw)), x, h / len(dw), increment)
+    return x
+
+
+def _tilt(guide: SmoothAnswer, t: Tensor, x: Tensor) -> Tensor:
+    y, gradient = guide.evaluate(t, x)
+    return guide.equation.linearised(t, x, y, guide.equation.z(t, x, gradient))[2]
+
+
+def _starts(equation: Equation, count: int, noise: Noise) -> tuple[Tensor, Tensor]:
+    """Starting points, and twins that reach to the corners of a box or into the tails of a distribution."""
+    x, region = equation.starts(count, noise), equation.region
+    if isinstance(region, Box):
+        wide = torch.lerp((equation.low + equation.high) / 2, x, 2 * WIDENING).clamp(
+            equation.low, equation.high
+        )
+    elif isinstance(region, Distribution):
+        onto_support = identity_transform
+        with suppress(NotImplementedError):
+            onto_support = biject_to(region.support)
+        with noise.as_default():
+            drawn = region.sample()
+        free = onto_support.inv(x.to(drawn))
+        wide = onto_support(torch.lerp(free.nanmedian(0).values, free, 1.3 * WIDENING)).to(x)
+        wide = equation.process.confine(wide.where(wide.isfinite(), x))
+    else:
+        return x, x
+    wide[::8] = x[::8]
+    return x, wide

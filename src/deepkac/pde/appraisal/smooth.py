@@ -1,0 +1,105 @@
+"""The errors of a smooth answer, from its residual in the PDE.
+
+From a point of a path, Newton's correction has the mean u − û and the variance E∫Γ²|z − ẑ|²dt. So several
+corrections at each of many points give both errors.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from deepkac.core.noise import Noise
+from deepkac.pde.answer import SmoothAnswer
+from deepkac.pde.appraisal.probing import PROBE_SHARE, evaluations_a_point, probes_needed, twin_residuals
+from deepkac.pde.appraisal.squares import MeanSquare, Squares, cross_products
+from deepkac.pde.paths import Grid, advance
+from deepkac.pde.pilot import Traits
+from deepkac.pde.residual import probe_time, walk
+
+LAST_TIME = 0.999  # of the horizon; at T itself z may be infinite
+_AT_THE_START = 0.4  # the share of points at t = 0, without which early errors in z would count too little
+_REPEATS, _NODES, _TRIAL_POINTS = 4, 17, 96
+_FEWEST_POINTS = 12
+_CHUNK_NUMBERS = 2**19
+
+
+class _Corrections(NamedTuple):
+    """What the corrections at each point (B,) say of it."""
+
+    u_squares: Tensor
+    z_squares: Tensor  # on average over the time that remains
+    z_squares_before_end: Tensor  # the same without the mismatch at T
+
+
+def smooth_squares(
+    answer: SmoothAnswer, traits: Traits, evaluations: int, noise: Noise, *, in_logs: bool
+) -> Squares:
+    """With about so many `evaluations` of the network. If `in_logs` that is log|u|, and the result is u's."""
+    equation = answer.equation
+    pool = max(256, min(evaluations // 24, 8 * _CHUNK_NUMBERS // equation.dim))
+    shares = torch.linspace(-_AT_THE_START / (1 - _AT_THE_START), LAST_TIME, pool)
+    t = equation.horizon * shares.clamp(min=0).to(equation.x0)
+    x = advance(equation, equation.starts(len(t), noise), 0 * t, t, traits.process_steps, noise)
+    y, gradient = (part.double() for part in answer.evaluate(t, x))
+    units = (2 * y).exp() if in_logs else torch.ones_like(y)  # turn the answer's squares into u's
+    slopes = equation.z(t, x, gradient.to(x)).double().square().sum(-1)
+    u_squares, z_squares = units if in_logs else y.square(), units * slopes
+    u_weights, remaining = (t > 0).double(), equation.horizon - t.double()
+    u_weights, z_weights = u_weights / u_weights.sum(), remaining / remaining.sum()
+
+    chances = 1 + sum(part / (part.mean() + 1e-300) for part in (u_squares, z_squares))  # errors are there
+    trial = _systematic_draws(chances * u_weights, _TRIAL_POINTS, noise)
+    probes = probes_needed(answer, t[trial], x[trial], max(16, evaluations // 2400), noise)
+    count = max(
+        _FEWEST_POINTS, evaluations // (_REPEATS * _NODES * (2 + evaluations_a_point(answer, probes)))
+    )
+    rows = _systematic_draws(chances, count, noise)
+    size = max(4, _CHUNK_NUMBERS // (_REPEATS * _NODES * equation.dim))
+    found = [_corrections(answer, traits, t[part], x[part], probes, noise) for part in rows.split(size)]
+    u_errors, *z_errors = (torch.cat(column) for column in zip(*found, strict=True))
+    if in_logs:
+        z_errors = [errors + u_errors * slopes[rows] for errors in z_errors]
+    weights = units[rows] * chances.sum() / (chances[rows] * count)
+    return Squares(
+        MeanSquare.of(u_errors, weights * u_weights[rows]),
+        # A mismatch at T either cancels against the residual, or belongs to the last moments, which do not count.
+        min(MeanSquare.of(errors, weights * z_weights[rows]) for errors in z_errors),
+        float(u_squares @ u_weights),
+        float(z_squares @ u_weights),
+    )
+
+
+def _systematic_draws(chances: Tensor, count: int, noise: Noise) -> Tensor:
+    levels = (torch.arange(count, device=chances.device) + noise.uniform(1)) / count
+    return torch.searchsorted(chances.cumsum(0), levels.double() * chances.sum()).clamp(max=len(chances) - 1)
+
+
+def _corrections(
+    answer: SmoothAnswer, traits: Traits, t: Tensor, x: Tensor, probes: int, noise: Noise
+) -> _Corrections:
+    equation, points = answer.equation, len(t)
+    grid = Grid.lattice(equation, t.repeat(_REPEATS), _NODES, traits.process_steps, noise)
+    signs = noise.normal(len(grid.weighted), _REPEATS * points, equation.noise_dim + 1).sign_()
+    delta = probe_time(answer, PROBE_SHARE)
+    trip = walk(answer, x.repeat(_REPEATS, 1), grid, signs, delta, steered=traits.steered)
+    gamma, weights = trip.discounts[1:-1].double(), grid.weights[1:].double()
+
+    # The paths from a point share their probes, whose noise then largely drops out of their variance.
+    signs = noise.normal(2, len(weights), 1, points, equation.noise_dim).sign_()
+    signs = signs.expand(-1, -1, _REPEATS, -1, -1).flatten(1, 3)
+    nodes = (trip.stacked(name)[1:].flatten(0, 1) for name in ("t", "x"))
+    terms = twin_residuals(answer, *nodes, signs, probes).view(2, *weights.shape) * gamma * weights
+    squares, variance = _moments(terms.sum(1) + trip.terms[-1])
+    variances = torch.stack([variance, _moments(terms.sum(1))[1]])
+    # A sum over half the nodes has about four times the quadrature's noise.
+    quadrature = _moments(terms[:, ::2].sum(1) - terms[:, 1::2].sum(1))[1] / 3
+    exposure = (gamma.square() * weights).sum(0).view(_REPEATS, -1).mean(0)
+    return _Corrections(squares, *(variances - quadrature.minimum(0.75 * variances.abs())) / exposure)
+
+
+def _moments(twins: Tensor) -> tuple[Tensor, Tensor]:
+    """The square of the mean at each point, and the variance, from twins (2, repeats·B) of each path."""
+    first, second = twins.view(2, _REPEATS, -1)
+    squares = cross_products(first, second)
+    return squares, (first * second).mean(0) - squares
