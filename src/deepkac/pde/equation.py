@@ -22,6 +22,7 @@ class Equation:
         self.process = pde.process.started_at(self.x0)
         self.noise_dim = self.process.noise_dim
         self.region = pde.region
+        self.sway: Tensor | None = None  # set by the pilot: (2, d), the range of shifts of a starting point
         if isinstance(self.region, Box):
             self.low = per_coordinate("low", self.region.low, self.x0)
             self.high = per_coordinate("high", self.region.high, self.x0)
@@ -54,10 +55,12 @@ class Equation:
         return Noise(seed, *keys, device=self.device, dtype=self.dtype)
 
     def starts(self, count: int, noise: Noise) -> Tensor:
-        """Starting points (count, d): x0, or draws from the region with x0 as every eighth."""
-        if self.region is None:
+        """Starting points (count, d): x0, or draws from the region and the sway with x0 as every eighth."""
+        if self.region is None and self.sway is None:
             return self.x0.expand(count, -1)
-        if isinstance(self.region, Box):
+        if self.region is None:
+            points = self.x0
+        elif isinstance(self.region, Box):
             points = torch.lerp(self.low, self.high, noise.uniform(count, self.dim))
         else:
             is_scalar = not (self.region.batch_shape or self.region.event_shape)
@@ -67,6 +70,9 @@ class Equation:
                 raise InputError(
                     f"The region draws points of shape {tuple(points.shape[1:])}; x0 has shape ({self.dim},)."
                 )
+        if self.sway is not None:
+            shifts = torch.lerp(self.sway[0], self.sway[1], noise.uniform(count, self.dim))
+            points = self.process.confine(points + shifts)
         points[::8] = self.x0
         return points
 

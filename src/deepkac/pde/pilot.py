@@ -16,6 +16,7 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.irregularity import driver_irregularity, terminal_irregularity
 from deepkac.pde.paths import advance, increments, simulate
 from deepkac.pde.smoothness import Smoothness
+from deepkac.pde.sway import sway_of
 
 _DATES = 8
 _MAX_PROCESS_STEPS = 2048
@@ -69,6 +70,7 @@ def run_pilot(equation: Equation, seed: int) -> Pilot:
     check_functions(equation)
     noise = equation.noise(seed, "pilot")
     process_steps = 1 if equation.process.exact else _steps_needed(equation, noise)
+    equation.sway = sway_of(equation, process_steps, seed)
     start = equation.starts(_path_count(equation), noise)
     equation.process.started_at(start.amin(0))  # the whole region must lie in its domain
     return _pilot_from(equation, 0.0, start, process_steps, noise)
