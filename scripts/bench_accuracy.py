@@ -1,6 +1,6 @@
 """The default solver against its accuracy targets, the coverage of its intervals, and its growth with d.
 
-    python scripts/bench_accuracy.py [unseen] [targets] [coverage] [scaling] [thorough]
+    python scripts/bench_accuracy.py [unseen] [targets] [coverage] [stated] [scaling] [thorough]
 
 Seconds and GB are those of the whole command, for seed 0, with nothing else running.
 """
@@ -10,6 +10,7 @@ import math
 import statistics
 import sys
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
 
 import unseen_equations
@@ -69,6 +70,7 @@ def by_library(row, effort, seed):
         "value": solution.value.mean,
         "interval": solution.value.interval,
         "reference": pde.reference.value.mean,
+        "accuracy": asdict(solution.accuracy),
         "errors": Scorer(pde).errors(solution.answer, solution.value),
     }
 
@@ -148,6 +150,27 @@ def coverage_line(label, runs, ratios):
     line(label, f"{sum(map(covers, answered))} of {len(answered)}", len(runs) - len(answered), ratio)
 
 
+def stated():
+    """`solution.accuracy` beside the true errors at default effort, and their ratios over all the runs."""
+    heading("Equation", "u: stated", "true", "z: stated", "true", "Stated / true: default", "quick")
+    defaults = runs_of(TARGETS, "default", SEEDS) | runs_of(UNSEEN, "default", [0])
+    everything = [], []
+    for row, quick in runs_of(defaults, "quick", QUICK_SEEDS).items():
+        groups = [[run for run in group if "u" in run.get("errors", {})] for group in (defaults[row], quick)]
+        if not groups[0]:
+            continue
+        ratios = [
+            [run["accuracy"][name] / run["errors"][name] for run in group for name in "uz"]
+            for group in groups
+        ]
+        first = [short(groups[0][0][key][name]) for name in "uz" for key in ("accuracy", "errors")]
+        line(f"`{row}`", *first, *(f"{min(part):.2f} to {max(part):.2f}" if part else "" for part in ratios))
+        for whole, part in zip(everything, ratios, strict=True):
+            whole += part
+    counts = (f"{sum(0.5 <= ratio <= 2 for ratio in whole)} of {len(whole)}" for whole in everything)
+    line("Within a factor of two", "", "", "", "", *counts)
+
+
 def single_runs(rows, effort):
     heading("Equation", "Value", "u", "z", "Half-width", "Seconds", "GB")
     for row, runs in runs_of(rows, effort, [0]).items():
@@ -158,6 +181,7 @@ PARTS = {
     "unseen": unseen,
     "targets": targets,
     "coverage": coverage,
+    "stated": stated,
     "scaling": lambda: single_runs(["hjb dim=10", "hjb", "hjb dim=1000", "hjb dim=10000"], "default"),
     "thorough": lambda: single_runs(["barenblatt", "hjb"], "thorough"),
 }

@@ -70,6 +70,8 @@ def as_version_1(path, change_start=lambda start: start):
 CHANGES = {
     "driver": {"pde": equation(driver=lambda t, x, y, z: 0.1001 * y.cos())},
     "terminal function": {"pde": equation(terminal=lambda x: x.sum(-1).sin() + 1e-4)},
+    "far from the paths": {"pde": equation(terminal=lambda x: x.sum(-1).clamp(max=9).sin())},
+    "at some times": {"pde": equation(driver=lambda t, x, y, z: 0.1 * y.cos() + ((t - 0.3).abs() < 1e-4))},
     "diffusion": {"pde": equation(process=dk.Brownian(volatility=1.0001))},
     "horizon": {"pde": equation(horizon=1.0001)},
     "dimension": {"pde": equation(x0=[0.1])},

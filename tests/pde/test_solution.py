@@ -60,9 +60,13 @@ def test_bad_points_are_refused(solution, t, x, message):
 
 
 @pytest.mark.parametrize(("t", "level"), [(0.0, 1.0), (0.5, 10.0), (0.9, 0.0)])
-def test_points_where_no_path_goes_are_flagged(solution, t, level):
-    with pytest.warns(dk.ExtrapolationWarning, match="1 of 1 points"):
-        solution.u(t, torch.full((30,), level))
+@pytest.mark.parametrize("name", ["u", "grad", "z"])
+def test_points_where_no_path_goes_are_refused(solution, name, t, level):
+    function, x = getattr(solution, name), torch.full((30,), level)
+    with pytest.raises(dk.ExtrapolationError, match=r"1 of 1 points.*`region`"):
+        function(t, x)
+    assert function(t, x, extrapolate=True).isfinite().all()
+    assert not solution.covers(t, x)
 
 
 def test_points_on_paths_are_covered(solution):
@@ -99,12 +103,59 @@ def test_a_new_process_gets_the_same_bits_without_hydra_or_mlflow(solution, save
         ({"process": dk.Brownian(0.0, 1.0)}, "diffusion"),
         ({"process": dk.Brownian(0.1, 2**0.5)}, "drift"),
         ({"driver": None}, "driver"),
+        ({"region": dk.Box(low=-1, high=1)}, "region"),
         ({"terminal": lambda x: x.sum(-1)}, "terminal function"),
     ],
 )
 def test_another_equation_is_refused(saved, pde, changes, part):
     with pytest.raises(dk.InputError, match=f"its {part} differs"):
         dk.load(saved, replace(pde, **changes))
+
+
+HIDDEN = {
+    "a cap": lambda g, f: {"terminal": lambda x: g(x).clamp(max=6.0)},
+    "one coordinate's tail": lambda g, f: {"terminal": lambda x: g(x) + 0.1 * (x[:, 17] < -10)},
+    "a sum's tail": lambda g, f: {"terminal": lambda x: g(x) + 0.1 * (x.sum(-1) > 50)},
+    "a cap on z": lambda g, f: {"driver": lambda t, x, y, z: f(t, x, y, z.clamp(-3, 3))},
+    "a brief window": lambda g, f: {"driver": lambda t, x, y, z: f(t, x, y, z) + ((t - 0.3).abs() < 1e-5)},
+    "a brief drift": lambda g, f: {
+        "process": dk.Diffusion(
+            lambda t, x: 0 * x + ((t[:, None] - 0.7).abs() < 1e-5), lambda t, x: 0 * x + 2**0.5
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN)
+def test_a_difference_that_few_paths_meet_is_refused(saved, pde, name):
+    with pytest.raises(dk.InputError, match=r"\((far from the paths|at some times)\) differs"):
+        dk.load(saved, replace(pde, **HIDDEN[name](pde.terminal, pde.driver)))
+
+
+def test_other_rounding_is_the_same_equation(saved, pde, solution):
+    def in_float64(function):
+        return lambda *arguments: function(*(part.double() for part in arguments))
+
+    loaded = dk.load(saved, replace(pde, terminal=in_float64(pde.terminal), driver=in_float64(pde.driver)))
+    assert loaded.accuracy == solution.accuracy
+    assert str(solution.accuracy) in repr(loaded)
+
+
+@pytest.mark.parametrize("t", [0.5, 1.0])
+def test_the_functions_are_differentiable(solution, pde, t):
+    time, x = torch.tensor(t, requires_grad=True), torch.linspace(-1, 2, 60).view(2, 30).requires_grad_()
+    by_time, by_place = torch.autograd.grad(solution.u(time, x).sum(), (time, x))
+    assert by_place == pytest.approx(solution.grad(t, x.detach()), abs=1e-5)
+    step = torch.full_like(x, 0.02)
+    with torch.no_grad():
+        bend = solution.z(t, x + step) - solution.z(t, x - step)
+        assert not solution.z(time, x).requires_grad
+        if t < 1:
+            rate = (solution.u(t + 0.02, x) - solution.u(t - 0.02, x)).sum() / 0.04
+            assert by_time.item() == pytest.approx(rate.item(), rel=0.02)
+    solution.z(t, x).sum().backward()
+    assert x.grad == pytest.approx(bend / 0.04, abs=2e-3 * x.grad.abs().max().item())
+    assert all(weight.grad is None for weight in solution.answer.parameters())
 
 
 def test_an_equation_that_cannot_be_called_is_a_short_error(saved, pde):
@@ -138,6 +189,6 @@ def test_damage_anywhere_is_noticed(solution, saved):
 def test_a_missing_file_and_a_newer_format_are_named(saved):
     with pytest.raises(dk.InputError, match="no file"):
         dk.load(saved.with_name("other.pt"))
-    torch.save(torch.load(saved, weights_only=True) | {"version": 2}, saved)
+    torch.save(torch.load(saved, weights_only=True) | {"version": 3}, saved)
     with pytest.raises(dk.InputError, match="Upgrade"):
         dk.load(saved)

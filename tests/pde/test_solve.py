@@ -34,6 +34,8 @@ def test_hjb_in_a_hundred_dimensions():
     errors = Scorer(pde).errors(solution.answer)
     assert errors["u"] < 1e-3
     assert errors["z"] < 3e-2
+    assert 1 / 3 < solution.accuracy.u / errors["u"] < 3
+    assert 1 / 3 < solution.accuracy.z / errors["z"] < 3
     assert solution.driverless_value.stderr < 1e-3
     assert solution.driverless_value.mean - solution.value.mean == pytest.approx(
         0.0100, abs=4 * solution.driverless_value.stderr + 1e-4

@@ -25,7 +25,14 @@ def test_a_run_fills_its_folder_and_mlflow_and_can_be_repeated(deepkac):
     assert result["interval"] == list(direct.value.interval)
     assert result["errors"]["value"] == pytest.approx(abs(result["value"] - truth) / truth)
     assert torch.equal(dk.load("run/solution.pt").z(0.0, torch.zeros(4)), direct.z(0.0, torch.zeros(4)))
-    for text in (str(direct.value), str(direct.driverless_value), f"{truth:.8g}", "error of z", "MLflow UI"):
+    for text in (
+        str(direct.value),
+        str(direct.driverless_value),
+        f"{truth:.8g}",
+        "error of z",
+        "accuracy of u",
+        "MLflow UI",
+    ):
         assert text in ran.out
     assert "training" in ran.err
     assert OmegaConf.load("run/config.yaml").pde.horizon == 1.0
@@ -40,6 +47,7 @@ def test_a_run_fills_its_folder_and_mlflow_and_can_be_repeated(deepkac):
         result["errors"]["u"],
         result["seconds"],
     )
+    assert run.data.metrics["accuracy/z"] == result["accuracy"]["z"] == direct.accuracy.z
     assert len(client.get_metric_history(run_id, "error/z")) >= 3
     files = {file.path for folder in (None, "figures") for file in client.list_artifacts(run_id, folder)}
     assert files >= {

@@ -5,7 +5,7 @@ import json
 import runpy
 import shutil
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -39,8 +39,17 @@ def test_a_solution_gives_what_it_gave(name, tmp_path):
             assert as_json(getattr(solution, key)) == known[key]
         for key in ("raw_value", "seconds", "diagnostics", "gives"):
             assert getattr(solution, key) == known[key]
+        assert solution.accuracy == first.accuracy
+        assert (solution.accuracy is None) == (solution.gives == "one point")
+        assert solution.covers(0.5, [[0.3, -0.2], [30.0, 0.0]]).tolist() == [True, False]
         for key in known.keys() & {"u", "z"}:
             assert getattr(solution, key)(0.5, [0.3, -0.2]).tolist() == pytest.approx(known[key], rel=1e-4)
+
+
+@pytest.mark.parametrize("region", [None, dk.Box(low=-3, high=3), dk.Box(low=-0.5, high=1.5)])
+def test_a_solution_knows_its_region(region):
+    with pytest.raises(dk.InputError, match="its region differs"):
+        dk.load(V1 / "solutions" / "region_float64.pt", replace(OWN["region_float64"], region=region))
 
 
 @pytest.mark.parametrize("suffix", ["npz", "parquet", "csv"])

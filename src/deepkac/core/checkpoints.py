@@ -62,8 +62,9 @@ class Checkpoints:
 
     def mismatch(self, part: str) -> InputError:
         return InputError(
-            f"The checkpoint in {self.folder} is of another problem, or other settings: its {part_name(part)} "
-            "differs. Undo the change to resume, or delete that folder to train from the start."
+            f"The checkpoint in {self.folder} is of another problem, or other settings: its "
+            f"{part_name(part)} differs. Undo the change to resume, or delete that folder to train from "
+            "the start."
         )
 
     def save(self, step: int, state: dict[str, Any]) -> None:

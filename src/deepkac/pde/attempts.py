@@ -70,7 +70,6 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
         value = answer.estimate
         driverless = Driverless(equation, pilot.process_steps, 0.0, equation.x0, job.seed).estimate
     return Solution(
-        value=value,
         raw_value=answer.raw_value(),
         driverless_value=driverless,
         seconds=0.0,
@@ -78,7 +77,7 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
         answer=answer,
         traits=pilot.traits,
         recipe=None,
-        **appraise(answer, pilot, job.effort, job.seed),
+        **appraise(answer, value, pilot, job.effort, job.seed),
     )
 
 

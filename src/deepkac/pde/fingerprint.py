@@ -1,7 +1,7 @@
 """An equation's values at chosen points, by which saved solutions and checkpoints know it again.
 
-The probes are (t, x, y, z) on the paths, followed by the same far beyond them. Points along single coordinates
-and at many times are made from those, so that a file need not hold them.
+The probes are (t, x, y, z) on the paths, followed by the same far beyond them. Points along single
+coordinates and at many times are made from those, so that a file need not hold them.
 """
 
 import math
@@ -20,7 +20,7 @@ from deepkac.pde.problem import Box
 _FARTHEST = 12.0  # times the paths' own spread
 _MOST_AXES = 128  # beyond that many, coordinates move in groups
 _TIMES, _BLOCKS, _SCAN_NUMBERS = 2**16, 512, 2**23
-_CHUNK_NUMBERS = 2**19
+_CHUNK_NUMBERS = 2**20
 
 
 def draw_probes(
@@ -113,9 +113,7 @@ def _over_time(equation: Equation, weights: Tensor, x: Tensor, y: Tensor, z: Ten
     per_block = max(4, min(_TIMES, _SCAN_NUMBERS // equation.dim) // _BLOCKS)
     indices = torch.arange(_BLOCKS * per_block, device=equation.device)
     t = ((indices.double() + 0.5) * (equation.horizon / len(indices))).to(x)
-    size = max(
-        1, _CHUNK_NUMBERS // (equation.dim * (equation.noise_dim if equation.noise_dim < 16 else 16)) * 4
-    )
+    size = max(1, _CHUNK_NUMBERS // (equation.dim * min(equation.noise_dim, 8)))  # σ may be dense
     rows = (indices % len(x))[:size]
     state = x[rows], y[rows], z[rows]
     found = [

@@ -14,18 +14,23 @@ from deepkac.core.precision import full_precision
 from deepkac.pde import storage
 from deepkac.pde.answer import Answer, FunctionAnswer
 from deepkac.pde.appraisal.accuracy import Accuracy
+from deepkac.pde.appraisal.appraise import widened
 from deepkac.pde.appraisal.footprint import Footprint
-from deepkac.pde.appraisal.nesting import ExtrapolationError, is_probing, probing, require_inner_footprints
+from deepkac.pde.appraisal.nesting import (
+    ExtrapolationError,
+    Use,
+    current_use,
+    inherited_error,
+    probing,
+    shaken,
+)
 from deepkac.pde.calculus import value_and_gradient
-from deepkac.pde.contract import as_numbers
 from deepkac.pde.dates import paths_on, substeps_for
-from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.logarithm import as_solved
 from deepkac.pde.pilot import Traits, traits_from
+from deepkac.pde.points import batch_of, in_chunks
 from deepkac.pde.problem import PDE
-
-_CHUNK_NUMBERS = 2**19
 
 
 class ToleranceError(NumericalError):
@@ -59,6 +64,7 @@ class Solution:
     recipe: dict[str, Any] | None
 
     def __post_init__(self) -> None:
+        self.answer.zero_grad()
         self.answer.requires_grad_(False)  # a caller's backward pass must end at t and x
 
     @property
@@ -82,7 +88,9 @@ class Solution:
     @full_precision()
     def covers(self, t: Any, x: Any) -> Tensor:
         """Whether each point lies among the paths that the solver was trained on."""
-        return _in_chunks(self.footprint.covers, *_batch(self.answer.equation, t, x))
+        times, points, is_one = batch_of(self.answer.equation, t, x)
+        covered = in_chunks(self.footprint.covers, times, points)
+        return covered[0] if is_one else covered
 
     @torch.inference_mode(False)
     @full_precision()
@@ -90,7 +98,7 @@ class Solution:
         """u at one point, corrected on fresh paths and with an interval of its own, as `value` is."""
         function, equation = self._function(), self.answer.equation
         with torch.no_grad():
-            times, places, _ = _batch(equation, t, x)
+            times, places, _ = batch_of(equation, t, x)
         if len(times) > 1:
             raise InputError(f"estimate takes one point; got {len(times)}. Call it once for each.")
         if times[0] >= equation.horizon:
@@ -101,10 +109,10 @@ class Solution:
             dates = torch.linspace(start, equation.horizon, 5).to(place)
             noise, substeps = equation.noise(seed, "check"), substeps_for(4, steps)
             paths = paths_on(equation, place.expand(64, -1), dates, substeps, noise)[0]
-        require_inner_footprints(equation, dates, paths)
+        inherited = inherited_error(equation, dates, paths)
         try:
             with probing():
-                return error_bar(function, traits, start, place, effort=effort, seed=seed).value
+                value = error_bar(function, traits, start, place, effort=effort, seed=seed).value
         except NumericalError as error:
             if self.footprint.covers(times, places):
                 raise
@@ -112,6 +120,7 @@ class Solution:
                 "This point is too far from where the solver was trained for a value to be vouched for. "
                 "Solve again with a `region` that holds it, or with it as x0."
             ) from error
+        return widened(value, inherited)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         storage.write(path, vars(self))
@@ -154,29 +163,30 @@ class Solution:
     def _evaluated(
         self, t: Any, x: Any, function: Callable[[Tensor, Tensor], Tensor], extrapolate: bool
     ) -> Tensor:
-        equation, is_checked = self._function().equation, not (extrapolate or is_probing())
+        def on_copies(t: Tensor, x: Tensor) -> Tensor:  # autograd refuses what was made in inference mode
+            return function(t.clone(), x.clone() if x.is_inference() else x)
+
+        equation, use = self._function().equation, current_use.get()
         with_graph = torch.is_grad_enabled() and any(getattr(part, "requires_grad", False) for part in (t, x))
         with torch.inference_mode(False), torch.set_grad_enabled(with_graph), full_precision():
-            times, points, is_one = _batch(equation, t, x)
-            if is_checked:
+            times, points, is_one = batch_of(equation, t, x)
+            if use is Use.CHECKED and not extrapolate:
                 self._require_covered(times.detach(), points.detach())
-            with probing():  # autograd refuses what was made in inference mode
-                return _in_chunks(
-                    lambda t, x: function(t.clone(), x.clone() if x.is_inference() else x),
-                    times,
-                    points,
-                    is_one,
-                )
+            with probing():
+                values = in_chunks(on_copies, times, points)
+        if use is Use.SHAKEN and self.accuracy:
+            values = shaken(values, self.accuracy.u if values.ndim == 1 else self.accuracy.z)
+        return values[0] if is_one else values
 
     def _require_covered(self, t: Tensor, x: Tensor) -> None:
-        strays = ~_in_chunks(self.footprint.covers, t, x, False) & (t < self.answer.equation.horizon)
+        strays = ~in_chunks(self.footprint.covers, t, x) & (t < self.answer.equation.horizon)
         if count := int(strays.sum()):
             first = int(strays.nonzero()[0])
             raise ExtrapolationError(
-                f"{count} of {len(t)} points lie away from the paths that the solver was trained on, where its "
-                f"function may be anything; the first is row {first}, at t = {float(t[first]):.4g}. Solve with a "
-                "`region` of starting points whose paths reach them. `covers` tells which points these are, "
-                "`estimate` gives one of them an interval, and `extrapolate=True` skips this check."
+                f"{count} of {len(t)} points lie away from the paths that the solver was trained on, where "
+                f"its function may be anything; the first is row {first}, at t = {float(t[first]):.4g}. "
+                "Solve with a `region` of starting points whose paths reach them. `covers` tells which "
+                "points these are, `estimate` gives one an interval, and `extrapolate=True` skips this check."
             )
 
 
@@ -193,55 +203,8 @@ def _unpickled(data: bytes, device: torch.device) -> Solution:
     return Solution(**storage.from_bytes(data, device))
 
 
-def _in_chunks(function: Callable[[Tensor, Tensor], Tensor], t: Tensor, x: Tensor, is_one: bool) -> Tensor:
-    rows = min(8192, max(1, _CHUNK_NUMBERS // x.shape[1]))
-    if t.requires_grad or x.requires_grad:
-        whole = torch.cat([function(*part) for part in zip(t.split(rows), x.split(rows), strict=True)])
-        return whole[0] if is_one else whole
-    first = function(t[:rows], x[:rows])
-    result = first.new_empty(len(t), *first.shape[1:])
-    result[:rows] = first
-    for start in range(rows, len(t), rows):
-        result[start : start + rows] = function(t[start : start + rows], x[start : start + rows])
-    return result[0] if is_one else result
-
-
 def _graphed_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     x = x.requires_grad_()
     if not (values := function(x)).requires_grad:
         return torch.zeros_like(x)
     return torch.autograd.grad(values.sum(), x, create_graph=True, materialize_grads=True)[0]
-
-
-def _numbers(name: str, value: Any, equation: Equation) -> Tensor:
-    """On the equation's device, with the graph of `value` if gradients are on."""
-    if not (isinstance(value, Tensor) and is_probing()):
-        checked = as_numbers(name, value, equation.dtype)
-        if not (isinstance(value, Tensor) and value.requires_grad):
-            return checked.to(equation.device)
-    return (value if torch.is_grad_enabled() else value.detach()).to(equation.x0)
-
-
-def _batch(equation: Equation, t: Any, x: Any) -> tuple[Tensor, Tensor, bool]:
-    """t (B,) and x (B, d), and whether the caller gave one point."""
-    times, points = _numbers("t", t, equation), _numbers("x", x, equation)
-    if equation.dim == 1 and points.shape[-1:] != (1,) and points.ndim <= 1:
-        points = points[..., None]
-    counts = {*times.shape, *points.shape[:-1]} - {1}
-    if times.ndim > 1 or points.ndim > 2 or points.shape[-1:] != (equation.dim,) or len(counts) > 1:
-        raise InputError(
-            f"t has shape {tuple(times.shape)} and x {tuple(points.shape)}. Give t as (B,) or one number, "
-            f"and x as (B, {equation.dim}) or one point ({equation.dim},)."
-        )
-    if not is_probing():
-        _require_in_domain(equation, times.detach(), points.detach())
-    count, is_one = counts.pop() if counts else 1, times.ndim == 0 and points.ndim == 1
-    return times.clamp(0, equation.horizon).expand(count), points.expand(count, equation.dim), is_one
-
-
-def _require_in_domain(equation: Equation, times: Tensor, points: Tensor) -> None:
-    if ((times < 0) | (times > equation.horizon * (1 + 1e-6))).any():
-        raise InputError(f"t must lie between 0 and the horizon, {equation.horizon:g}.")
-    process, least = equation.process, points.amin() if points.numel() else points.new_ones(())
-    if not process.chart(least).isfinite() or least < 0 < process.confine(least):
-        raise InputError("x must be positive, because the process is.")

@@ -11,7 +11,7 @@ from deepkac.core.devices import usable_device
 from deepkac.core.errors import NumericalError, choose, written_above
 from deepkac.core.precision import full_precision
 from deepkac.core.training import Runtime
-from deepkac.pde.appraisal.nesting import probing, require_inner_footprints
+from deepkac.pde.appraisal.nesting import inherited_error, probing
 from deepkac.pde.attempts import attempt, best_attempt
 from deepkac.pde.effort import EFFORTS, check_effort
 from deepkac.pde.equation import Equation
@@ -52,7 +52,7 @@ def solve(
         method.check(equation)
         seed = whole_number("seed", seed, least=0)
         job = Job(equation, run_pilot(equation, seed), effort, seed, runtime)
-        require_inner_footprints(equation, job.pilot.t[:, 0], job.pilot.x)
+        inherited_error(equation, job.pilot.t[::4, 0], job.pilot.x[::4])  # so that it raises before training
         solution, job = best_attempt(method, job, tolerance)
         while tolerance is not None and solution.value.half_width > tolerance:
             higher = list(EFFORTS)[list(EFFORTS).index(job.effort) + 1 :]

@@ -104,7 +104,7 @@ def _unpacked(
         "answer": answer.to(equation.device).eval(),
     }
     if _is_version_1(content):
-        return fields | appraise(answer, fields["traits"], "quick", 0)
+        return fields | appraise(answer, fields["value"], fields["traits"], "quick", 0)
     return fields | {
         "accuracy": content["accuracy"] and Accuracy(**content["accuracy"]),
         "footprint": Footprint(equation, [Tube(*parts) for parts in content["tubes"]]),

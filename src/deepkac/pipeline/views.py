@@ -17,7 +17,16 @@ ADVICE = (
 
 _METHOD = ("optimizer.name", "optimizer.learning_rate", "network.name", "network.width", "solver.steps")
 _PARAMETERS = ("pde", "pde.dim", "solver", *_METHOD, "sde", "estimator", "seed")
-_OF_SOLVES = ("error/value", "error/u", "error/z", "value", "half_width", "error/raw_value")
+_OF_SOLVES = (
+    "error/value",
+    "error/u",
+    "error/z",
+    "value",
+    "half_width",
+    "accuracy/u",
+    "accuracy/z",
+    "error/raw_value",
+)
 _OF_FITS = ("estimate", "lower", "upper", "error")  # for each of a model's parameters
 _MOST_ESTIMATES = 12  # the length of a tag is limited
 _CURVES = ("error/u", "error/z", "error/raw_value", "error/z0", "error/path_y", "error/path_z")

@@ -103,6 +103,12 @@ def test_accuracy_and_the_saved_solution(solver, network, equation, tmp_path):
     if solution.gives != "one point":
         assert errors["u"] < 0.1
         assert errors["z"] < 0.35
+        assert 1 / 3 < solution.accuracy.u / errors["u"] < 3
+        assert 1 / 3 < solution.accuracy.z / errors["z"] < 3
+    if solution.gives == "a function":
+        x = pde.x0.clone().requires_grad_()
+        for function in (solution.u, solution.z):
+            assert torch.autograd.grad(function(0.0, x).sum(), x)[0].any()
     if solution.gives != "a function":
         with pytest.raises(dk.InputError, match=f"gives {solution.gives}"):
             solution.u(0.0, pde.x0)

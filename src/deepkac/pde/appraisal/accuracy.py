@@ -12,10 +12,8 @@ from deepkac.pde.effort import batch_factor
 from deepkac.pde.logarithm import as_solved
 from deepkac.pde.pilot import Traits
 
-_EVALUATIONS = {"quick": 20_000, "default": 180_000, "thorough": 1_500_000}
+_EVALUATIONS = {"quick": 18_000, "default": 180_000, "thorough": 1_500_000}
 _DATED_FACTOR = 3  # the published solvers train for longer, and an increment is cheaper than a residual
-# E(u − û)² over T·E|z − ẑ|² is ½ for an error that is linear in x, ¼ for a quadratic, and less for finer ones.
-_SMOOTH_RATIO, _ROUGH_RATIO = 0.28, 0.13
 
 
 @dataclass(frozen=True)
@@ -44,8 +42,19 @@ def accuracy_of(answer: Answer, traits: Traits, effort: str, seed: int) -> Accur
         squares = smooth_squares(solved, traits, evaluations, noise, in_logs=solved is not answer)
     else:
         squares = dated_squares(answer, traits, _DATED_FACTOR * evaluations, noise)
-    u, z = squares.likely_errors(equation.horizon * (_ROUGH_RATIO if traits.rough else _SMOOTH_RATIO))
-    rounding = torch.finfo(torch.float32).eps / 4
-    return Accuracy(
-        max(u / (math.sqrt(squares.u) or 1.0), rounding), max(z / (math.sqrt(squares.z) or 1.0), rounding)
-    )
+    u, z = squares.likely_errors(equation.horizon * _usual_ratio(equation.noise_dim, traits.rough))
+    return Accuracy(_relative(u, squares.u), _relative(z, squares.z))
+
+
+def _relative(error: float, mean_square: float) -> float:
+    """A function that has learned little is smaller than the true one, by about its error."""
+    size = math.hypot(math.sqrt(mean_square), error) if mean_square and error < math.inf else 1.0
+    return max(error / size, torch.finfo(torch.float32).eps / 4)
+
+
+def _usual_ratio(noise_dim: int, rough: bool) -> float:
+    """E(u − û)² over T·E|z − ẑ|². It is ½ for an error that is linear in x, and less for a finer one.
+
+    Errors are finer in few dimensions, and near a kink or a jump.
+    """
+    return min(0.5, max(0.13, 0.09 * noise_dim**0.33)) * (0.55 if rough else 1.0)

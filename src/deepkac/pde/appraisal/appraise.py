@@ -3,26 +3,36 @@
 from collections.abc import Sequence
 from typing import Any
 
+from deepkac.core.estimate import Estimate
 from deepkac.pde.answer import Answer
 from deepkac.pde.appraisal.accuracy import accuracy_of
 from deepkac.pde.appraisal.clouds import Cloud, training_clouds
 from deepkac.pde.appraisal.footprint import Footprint
-from deepkac.pde.appraisal.nesting import require_inner_footprints
+from deepkac.pde.appraisal.nesting import inherited_error
 from deepkac.pde.fingerprint import draw_probes
 from deepkac.pde.pilot import Traits
 
 
 def appraise(
-    answer: Answer, traits: Traits, effort: str, seed: int, also_trained: Sequence[Cloud] = ()
+    answer: Answer,
+    value: Estimate,
+    traits: Traits,
+    effort: str,
+    seed: int,
+    also_trained: Sequence[Cloud] = (),
 ) -> dict[str, Any]:
     """These fields of a `Solution`. `also_trained` holds any paths of training but the plain and steered."""
     equation = answer.equation
     clouds = [*training_clouds(answer, traits, seed), *also_trained]
-    for cloud in clouds:
-        require_inner_footprints(equation, cloud.t[::4], cloud.x[::4, :256])
+    inherited = max(inherited_error(equation, cloud.t, cloud.x[:, :64]) for cloud in clouds)
     visited = [(cloud.t[:, None].expand(cloud.x.shape[:2]), cloud.x) for cloud in clouds[1:]]
     return {
+        "value": widened(value, inherited),
         "accuracy": accuracy_of(answer, traits, effort, seed),
         "footprint": Footprint.of(equation, clouds),
         "probes": draw_probes(equation, traits.process_steps, answer.raw_value(), visited),
     }
+
+
+def widened(value: Estimate, bias: float) -> Estimate:
+    return Estimate(value.mean, value.stderr, (value.interval[0] - bias, value.interval[1] + bias))

@@ -23,14 +23,16 @@ _WEAK_TILT = 0.05  # T·|∂f/∂z|², up to which steered paths stay among the 
 
 
 class Cloud(NamedTuple):
-    """Paths x (N + 1, B, d) at times t (N + 1,), and `wide` ones on the same noise made three times too large.
+    """Paths x (N + 1, B, d) at times t (N + 1,), and `wide` ones on the same noise made too large.
 
-    If `hollow`, no path comes near the cloud's centre unless the dimension is small.
+    `bends` (N, d) is how far their mean strays from a straight line between two of the times. If `hollow`,
+    no path comes near that mean unless the dimension is small.
     """
 
     t: Tensor
     x: Tensor
     wide: Tensor
+    bends: Tensor | float = 0.0
     hollow: bool = False
 
     @classmethod
@@ -48,7 +50,7 @@ def stretched(equation: Equation, x: Tensor, factor: Tensor | float) -> Tensor:
 
 @torch.no_grad()
 def training_clouds(answer: Answer, traits: Traits, seed: int) -> list[Cloud]:
-    """Plain paths and, for a solver that follows ∂f/∂z, paths steered from the start and from a random time."""
+    """Plain paths and, for a solver that follows ∂f/∂z, those steered from the start or a random time."""
     equation = answer.equation
     noise, count = equation.noise(seed, "footprint"), max(64, min(1024, 2**15 // equation.dim))
     # The dates crowd towards the start, where the cloud grows fastest.
@@ -57,13 +59,13 @@ def training_clouds(answer: Answer, traits: Traits, seed: int) -> list[Cloud]:
     guide = as_solved(answer) if isinstance(answer, FunctionAnswer) else None
     if not isinstance(guide, SmoothAnswer):
         return [plain]
-    sample = t[:-1].repeat_interleave(16), plain.x[:-1, :16].flatten(0, 1)
+    sample = t[:-1].repeat_interleave(16), plain.x[:-1, :16].flatten(0, 1), t.diff().repeat_interleave(16)
     if equation.horizon * _tilt(guide, *sample).square().sum(-1).mean() < _WEAK_TILT:
         return [plain]
     count = max(64, count // 4)
     begin = torch.cat([t.new_zeros(count), equation.horizon * noise.uniform(count)])
-    x, wide = _paths(equation, t, 2 * count, traits, noise, guide, begin)
-    return [plain, *(Cloud(t, *pair) for pair in zip(x.chunk(2, 1), wide.chunk(2, 1), strict=True))]
+    x, wide, bends = _paths(equation, t, 2 * count, traits, noise, guide, begin)
+    return [plain, *(Cloud(t, *pair, bends) for pair in zip(x.chunk(2, 1), wide.chunk(2, 1), strict=True))]
 
 
 def _paths(
@@ -74,41 +76,47 @@ def _paths(
     noise: Noise,
     guide: SmoothAnswer | None = None,
     begin: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Paths and their twins. With a `guide` they are steered after `begin`, which is zero for the first half.
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Paths, twins and bends. With a `guide` they are steered after `begin`, which is 0 for the first half.
 
-    A twin gets its extra noise as a drift, so that Itô's correction does not hold it back.
+    A twin's extra noise is a drift over a block of steps, so that Itô's correction does not hold it back.
     """
-    states = [torch.cat(_starts(equation, count, noise))]
+    states, bends = [torch.cat(_starts(equation, count, noise))], []
     for index in range(_DATES):
         share = (2 * index + 1) / _DATES**2
-        steps = 1 if equation.process.exact else max(4, math.ceil(2 * share * traits.process_steps))
+        blocks, length = (1, 1) if equation.process.exact else (math.ceil(share * traits.process_steps), 4)
+        steps = blocks * length
         t, h = dates[index].expand(count), (dates[index + 1] - dates[index]).expand(count)
         dw = noise.normal(steps, count, equation.noise_dim) * (h[:, None] / steps).sqrt()
-        extra = (WIDENING - 1) * dw.mean(0)
+        extra = (WIDENING - 1) * dw.unflatten(0, (blocks, length)).mean(1).repeat_interleave(length, 0)
         if guide is not None and begin is not None:
-            x, length = states[-1][:count], ((t + h - begin).clamp(min=0).minimum(h) / steps)[:, None]
-            tilt = limited(_tilt(guide, t, x), h)
+            x, span = states[-1][:count], ((t + h - begin).clamp(min=0).minimum(h) / steps)[:, None]
+            tilt = _tilt(guide, t, x, h)
             if traits.steered:
-                ahead = _cross(equation, t, x, h, dw + tilt * length)
-                tilt = torch.lerp(tilt, limited(_tilt(guide, t + h, ahead), h), 0.5)
-            dw = dw + (push := tilt * length)
+                ahead = _cross(equation, t, x, h, dw + tilt * span)[-1]
+                tilt = torch.lerp(tilt, _tilt(guide, t + h, ahead, h), 0.5)
+            dw = dw + (push := tilt * span)
             # Feedback can pull paths apart, as noise does. A late start must not count as that.
-            extra[: count // 2] += (WIDENING - 1) * (push[: count // 2] - push[: count // 2].mean(0))
-        states.append(_cross(equation, t.repeat(2), states[-1], h.repeat(2), torch.cat([dw, dw + extra], 1)))
+            extra[:, : count // 2] += (WIDENING - 1) * (push[: count // 2] - push[: count // 2].mean(0))
+        passed = _cross(equation, t.repeat(2), states[-1], h.repeat(2), torch.cat([dw, dw + extra], 1))
+        means = torch.stack([equation.process.chart(x[:count]).nanmean(0) for x in passed])
+        line = torch.lerp(means[0], means[-1], torch.linspace(0, 1, steps + 1).to(means)[:, None])
+        bends.append((means - line).abs().amax(0).nan_to_num(0.0, 0.0))
+        states.append(passed[-1])
     x, wide = torch.stack(states).chunk(2, 1)
-    return x, wide
+    return x, wide, torch.stack(bends)
 
 
-def _cross(equation: Equation, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> Tensor:
+def _cross(equation: Equation, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> list[Tensor]:
+    states = [x]
     for step, increment in enumerate(dw):
-        x = equation.process.step(t + h * (step / len(dw)), x, h / len(dw), increment)
-    return x
+        states.append(equation.process.step(t + h * (step / len(dw)), states[-1], h / len(dw), increment))
+    return states
 
 
-def _tilt(guide: SmoothAnswer, t: Tensor, x: Tensor) -> Tensor:
+def _tilt(guide: SmoothAnswer, t: Tensor, x: Tensor, h: Tensor) -> Tensor:
     y, gradient = guide.evaluate(t, x)
-    return guide.equation.linearised(t, x, y, guide.equation.z(t, x, gradient))[2]
+    return limited(guide.equation.linearised(t, x, y, guide.equation.z(t, x, gradient))[2], h)
 
 
 def _starts(equation: Equation, count: int, noise: Noise) -> tuple[Tensor, Tensor]:

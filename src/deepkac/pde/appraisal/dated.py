@@ -63,7 +63,8 @@ def _at_dates(
     ends, begins = ends.repeat(1, _REPEATS, 1).flatten(0, 1), date.repeat(2 * _REPEATS)
     states, increments = [torch.where(begins[:, None] == 0, ends, branched(starts))], []
     for index in range(len(dates) - 1):
-        x, dw, h = states[-1], 0.0, ((dates[index + 1] - dates[index]) / substeps).expand(len(ends))
+        x, dw = states[-1], ends.new_zeros(len(ends), equation.noise_dim)
+        h = (dates.diff()[index] / substeps).expand(len(ends))
         for step in range(substeps):
             shock = noise.normal(_REPEATS * count, equation.noise_dim).repeat(2, 1) * h.sqrt()[:, None]
             x, dw = equation.process.step(dates[index] + step * h, x, h, shock), dw + shock
@@ -87,8 +88,10 @@ def _corrections(
     equation, h = answer.equation, dates.diff()[:, None]
     y, z = _along(answer, dates, x, dw)
     y, t = torch.cat([y, equation.g(x[-1])[None]]), dates[:, None].expand(-1, x.shape[1])
-    arguments = (part.flatten(0, 1) for part in (t, x, y, torch.cat([z, z[-1:]])))
-    f, growth, tilt = (part.detach().unflatten(0, t.shape) for part in equation.linearised(*arguments))
+    slopes = equation.linearised(
+        t.flatten(), x.flatten(0, 1), y.flatten(), torch.cat([z, z[-1:]]).flatten(0, 1)
+    )
+    f, growth, tilt = (part.detach().unflatten(0, t.shape) for part in slopes)
     surprises = y.diff(dim=0) + (f[:-1] + f[1:]) * h / 2 - dot(z, dw)
     rates = (growth[:-1] - dot(tilt[:-1], tilt[:-1]) / 2) * h + dot(tilt[:-1], dw)
     gamma = torch.cat([0 * rates[:1], rates]).double().cumsum(0).exp()

@@ -9,7 +9,7 @@ from torch import Tensor
 from deepkac.pde.appraisal.clouds import Cloud
 from deepkac.pde.equation import Equation
 
-_TAIL = 0.02  # of the wide paths, which lie beyond about six standard deviations of the true ones
+_TAIL = 0.007  # of the wide paths, which lie beyond about seven standard deviations of the true ones
 _MOST_AXES = 16
 _THINNEST = 0.1  # a direction's spread, as a share of a coordinate's
 
@@ -17,8 +17,8 @@ _THINNEST = 0.1  # a direction's spread, as a share of a coordinate's
 class Tube(NamedTuple):
     """A cloud between each two of its `dates`, in logs for a geometric motion.
 
-    A point's offset from the `centres` (N + 1, d) is measured in `scales` (N, d). It must lie between `low` and
-    `high` (N, d), and its length between the two `radii` (N, 2). That length allows for correlations, by
+    A point's offset from the `centres` (N + 1, d) is measured in `scales` (N, d). It must lie between `low`
+    and `high` (N, d), and its length between the two `radii` (N, 2). That length allows for correlations, by
     multiplying the squared parts along the `axes` (d, k) by 1 + `gains` (k,).
     """
 
@@ -38,7 +38,7 @@ class Tube(NamedTuple):
         centres = x.mean(1)
         offsets, wide = x.sub_(centres[:, None]), (wide - centres[:, None]).nan_to_num_(0.0, 0.0, 0.0)
         spreads = offsets.square().mean(1).sqrt()
-        scales = _scales(centres, spreads)
+        scales = _scales(centres, spreads, cloud.bends)
         # A cloud that hardly spreads is as wide as its scale, which then stands for what is not known of it.
         slack = 6 * (1 - torch.maximum(spreads[:-1], spreads[1:]) / scales)
         low, high = (
@@ -96,14 +96,11 @@ class Footprint:
         return covered
 
 
-def _scales(centres: Tensor, spreads: Tensor) -> Tensor:
-    """The larger spread at an interval's ends, and more where the mean may bend or rounding counts."""
+def _scales(centres: Tensor, spreads: Tensor, bends: Tensor | float) -> Tensor:
+    """The larger spread at an interval's ends, and more where another time step or rounding counts."""
     rounding = 1e-5 * centres[1:].abs() + torch.finfo(centres.dtype).tiny ** 0.5
-    unknown = (
-        0.05 * centres.diff(dim=0).abs()
-        + 0.02 * spreads[-1].minimum(spreads.median(0).values * 10)
-        + rounding
-    )
+    last_spread = spreads[-1].minimum(10 * spreads.median(0).values)
+    unknown = 0.03 * centres.diff(dim=0).abs().amax(0) + 0.3 * bends + 0.02 * last_spread + rounding
     return torch.maximum(spreads[:-1], spreads[1:]).maximum(unknown)
 
 
@@ -112,7 +109,7 @@ def _reach(offsets: Tensor, wide: Tensor, side: int) -> Tensor:
     paths = wide.shape[1]
     far = wide.mT.topk(math.ceil(_TAIL * paths), largest=side > 0).values[..., -1]
     far = torch.maximum(side * far, offsets.amax(1) if side > 0 else -offsets.amin(1))
-    return (1.1 + 100 / paths) * torch.maximum(far[:-1], far[1:])
+    return (1 + 90 / paths) * torch.maximum(far[:-1], far[1:])
 
 
 def _whitening(offsets: Tensor) -> tuple[Tensor, Tensor]:
@@ -151,5 +148,5 @@ def _radii(lengths: Tensor, wide_lengths: Tensor) -> tuple[Tensor, Tensor]:
     middle = lengths.median(-1).values
     variation = 1 - middle / (high + 1e-6)
     outer = torch.lerp(high, wide, (2 * variation).clamp(0.1, 1)).maximum(lengths.amax(-1))
-    inner = middle * (low / (middle + 1e-6)) ** 5
+    inner = middle * (low / (middle + 1e-6)) ** 4
     return (0.8 * inner.amin(0) - 0.5).clamp(min=0), 1.15 * outer.amax(0) + 0.5

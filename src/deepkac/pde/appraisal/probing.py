@@ -60,7 +60,7 @@ def probes_needed(answer: SmoothAnswer, t: Tensor, x: Tensor, most: int, noise: 
     first, second = twin_residuals(answer, t, x, signs, trial).double().nan_to_num(0.0, 0.0, 0.0)
     variance = float((first - second).square().mean()) / 2
     signal = max(float((first * second).mean()), variance / len(t) ** 0.5)
-    return max(1, min(most, math.ceil(trial * variance / (2 * signal or 1.0))))
+    return max(1, min(most, math.ceil(trial * variance / (signal or 1.0))))
 
 
 def _is_exact(answer: SmoothAnswer, probes: int) -> bool:

@@ -38,17 +38,22 @@ def smooth_squares(
     """With about so many `evaluations` of the network. If `in_logs` that is log|u|, and the result is u's."""
     equation = answer.equation
     pool = max(256, min(evaluations // 24, 8 * _CHUNK_NUMBERS // equation.dim))
-    shares = torch.linspace(-_AT_THE_START / (1 - _AT_THE_START), LAST_TIME, pool)
+    at_start = _AT_THE_START * (0.5 if traits.steered else 1.0)  # steered paths soon leave the plain ones
+    shares = torch.linspace(-at_start / (1 - at_start), LAST_TIME, pool)
     t = equation.horizon * shares.clamp(min=0).to(equation.x0)
     x = advance(equation, equation.starts(len(t), noise), 0 * t, t, traits.process_steps, noise)
     y, gradient = (part.double() for part in answer.evaluate(t, x))
     units = (2 * y).exp() if in_logs else torch.ones_like(y)  # turn the answer's squares into u's
     slopes = equation.z(t, x, gradient.to(x)).double().square().sum(-1)
     u_squares, z_squares = units if in_logs else y.square(), units * slopes
-    u_weights, remaining = (t > 0).double(), equation.horizon - t.double()
+    u_weights, remaining = (
+        (t > 0).double(),
+        (equation.horizon - t.double()) ** (0.5 if traits.steered else 1.0),
+    )
     u_weights, z_weights = u_weights / u_weights.sum(), remaining / remaining.sum()
 
-    chances = 1 + sum(part / (part.mean() + 1e-300) for part in (u_squares, z_squares))  # errors are there
+    # Errors are largest where u and z are.
+    chances = 1 + u_squares / (u_squares.mean() + 1e-300) + z_squares / (z_squares.mean() + 1e-300)
     trial = _systematic_draws(chances * u_weights, _TRIAL_POINTS, noise)
     probes = probes_needed(answer, t[trial], x[trial], max(16, evaluations // 2400), noise)
     count = max(
@@ -63,7 +68,7 @@ def smooth_squares(
     weights = units[rows] * chances.sum() / (chances[rows] * count)
     return Squares(
         MeanSquare.of(u_errors, weights * u_weights[rows]),
-        # A mismatch at T either cancels against the residual, or belongs to the last moments, which do not count.
+        # A mismatch at T either cancels against the residual, or belongs to the moments after LAST_TIME.
         min(MeanSquare.of(errors, weights * z_weights[rows]) for errors in z_errors),
         float(u_squares @ u_weights),
         float(z_squares @ u_weights),
@@ -88,8 +93,8 @@ def _corrections(
     # The paths from a point share their probes, whose noise then largely drops out of their variance.
     signs = noise.normal(2, len(weights), 1, points, equation.noise_dim).sign_()
     signs = signs.expand(-1, -1, _REPEATS, -1, -1).flatten(1, 3)
-    nodes = (trip.stacked(name)[1:].flatten(0, 1) for name in ("t", "x"))
-    terms = twin_residuals(answer, *nodes, signs, probes).view(2, *weights.shape) * gamma * weights
+    times, places = (trip.stacked(name)[1:].flatten(0, 1) for name in ("t", "x"))
+    terms = twin_residuals(answer, times, places, signs, probes).view(2, *weights.shape) * gamma * weights
     squares, variance = _moments(terms.sum(1) + trip.terms[-1])
     variances = torch.stack([variance, _moments(terms.sum(1))[1]])
     # A sum over half the nodes has about four times the quadrature's noise.
