@@ -7,10 +7,10 @@ from dataclasses import replace
 from deepkac.core.errors import DeepkacError, NumericalError
 from deepkac.core.estimate import Estimate, reconciled
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
+from deepkac.pde.appraisal.appraise import appraise
 from deepkac.pde.comparison import blow_up_share
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.error_bar.driverless import Driverless
-from deepkac.pde.footprint import Footprint
 from deepkac.pde.logarithm import Exponential, LogEquation, common_sign
 from deepkac.pde.pilot import Pilot, run_pilot
 from deepkac.pde.solution import Solution
@@ -70,7 +70,10 @@ def _width(solved: tuple[Solution, Job]) -> float:
 
 def _needs_a_better_network(solution: Solution) -> bool:
     value = solution.value
-    return value.half_width > 2 * _WIDE * abs(value.mean) and solution.diagnostics["linearisation"] > value.half_width / 3
+    return (
+        value.half_width > 2 * _WIDE * abs(value.mean)
+        and solution.diagnostics["linearisation"] > value.half_width / 3
+    )
 
 
 def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
@@ -95,21 +98,26 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
         value = answer.estimate
         driverless = Driverless(equation, pilot, 0.0, equation.x0, job.seed).estimate
     return Solution(
-        value=value,
         raw_value=answer.raw_value(),
         driverless_value=driverless,
         seconds=0.0,
         diagnostics=diagnostics,
         answer=answer,
-        footprint=Footprint.of(equation, pilot),
         traits=pilot.traits,
         recipe=None,
+        **appraise(answer, value, pilot, job.effort, job.seed, [pilot.findings.places]),
     )
 
 
-def _require_meaning(value: Estimate, driverless: Estimate, pilot: Pilot, answer: FunctionAnswer | PathAnswer) -> None:
+def _require_meaning(
+    value: Estimate, driverless: Estimate, pilot: Pilot, answer: FunctionAnswer | PathAnswer
+) -> None:
     size = max(pilot.u_scale + float(pilot.g[-1].abs().mean()), abs(driverless.mean))
-    if value.half_width > _MEANINGLESS * size and value.half_width > abs(value.mean) / 2 and not isinstance(answer, Exponential):
+    if (
+        value.half_width > _MEANINGLESS * size
+        and value.half_width > abs(value.mean) / 2
+        and not isinstance(answer, Exponential)
+    ):
         raise NumericalError(
             f"The solver cannot vouch for its answer: the value is only known to be {value}, which says nothing "
             f"beside g's size of {size:.2g}. Try a higher effort."

@@ -12,7 +12,9 @@ lazy from deepkac.pde.pilot import Pilot
 _STEPS = 128
 
 
-def unstable_bounds(equation: Equation, t: Tensor, x: Tensor, extent: tuple[float, float]) -> tuple[float, float]:
+def unstable_bounds(
+    equation: Equation, t: Tensor, x: Tensor, extent: tuple[float, float]
+) -> tuple[float, float]:
     """The ends of g's `extent` at which f rests, at all these points, and from which it drives y ever faster.
 
     u cannot pass such a level, as a population cannot pass zero. A network can, and then its error runs away.

@@ -36,7 +36,9 @@ def process_jumps(equation: Equation, t: Tensor, x: Tensor, noise: Noise) -> boo
     across = noise.normal(*x.shape[1:]) / (spread + (spread == 0))
 
     def coefficients(x: Tensor) -> Tensor:
-        return dot(process.mu(times, x), across) + process.sigma(times, x).transposed_times(across).square().sum(-1)
+        return dot(process.mu(times, x), across) + process.sigma(times, x).transposed_times(
+            across
+        ).square().sum(-1)
 
     return smoothness(coefficients, _one_step_each(x)) == Smoothness.JUMPS
 

@@ -27,7 +27,15 @@ def increments(equation: Equation, times: Tensor, count: int, noise: Noise) -> T
     return noise.normal(len(roots), count, equation.noise_dim).mul_(roots)
 
 
-def advance(equation: Equation, x: Tensor, begin: Tensor, end: Tensor, steps: int, noise: Noise, tilt: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+def advance(
+    equation: Equation,
+    x: Tensor,
+    begin: Tensor,
+    end: Tensor,
+    steps: int,
+    noise: Noise,
+    tilt: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
     """X at `end` (B,), given x (B, d) at `begin` (B,), in steps that are not kept. `tilt(t)` is added to the noise's drift."""
     times = equation.timeline.with_brief(subdivided(torch.stack([begin, end]), steps))
     for t, h in zip(times, times.diff(dim=0), strict=False):

@@ -20,19 +20,19 @@ from deepkac.pde.search.time_scan import scan_time
 from deepkac.pde.slope_check import mend_slopes
 from deepkac.pde.smoothness import Smoothness
 from deepkac.pde.step_count import steps_needed
+from deepkac.pde.sway import sway_of
 
 _DATES = 8
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What the error bar needs to know, and so what a solution keeps of the pilot."""
+    """What it takes to follow an answer's paths, and so what a solution keeps of the pilot."""
 
     process_steps: int  # over [0, T], for paths of about the right law; 1 if the process is exact
     rough: bool  # whether g has kinks or jumps
-    rare_payoff: float  # the size of g beyond the paths, if they show too little of it; otherwise 0
-    rare_driver: float  # the same for T·f, if f is constant on nearly all of them
     steered: bool  # whether ∂f/∂z changes quickly along a path
+    fastest_tilt: float  # the drift of the noise that a far goal may need, beyond the usual limit
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,6 @@ class Pilot(Traits):
         return self.findings.stiffness
 
     @property
-    def fastest_tilt(self) -> float:
-        goal = self.findings.goal
-        return 0.0 if goal is None else 8 * goal.distance / float(self.t[-1, 0]) ** 0.5
-
-    @property
     def irregular(self) -> bool:
         """Whether the time step's bias may be of order √h."""
         return self.process_jumps or self._has_sharp_driver
@@ -80,7 +75,7 @@ class Pilot(Traits):
     def u_scale(self) -> float:
         """How much u varies over the paths, roughly."""
         driven = self.t[-1, 0] * self.f.abs().flatten().quantile(0.75)
-        varying = float(torch.hypot(self.g.double().std(), driven.double())) 
+        varying = float(torch.hypot(self.g.double().std(), driven.double()))
         # The network's output moves slowly, so a u that f multiplies must not leave its scale far behind.
         varying *= math.exp(min(max(self.difficulty.growth / 2, 0), 3.5))
         return varying or float(self.g.abs().max() or self.t[-1, 0] * self.f.abs().max() or 1.0)
@@ -101,6 +96,7 @@ def run_pilot(equation: Equation, seed: int) -> Pilot:
     check_functions(equation)
     noise = equation.noise(seed, "pilot")
     process_steps = steps_needed(equation, noise)
+    equation.sway = sway_of(equation, process_steps, seed)
     start = equation.starts(_path_count(equation), noise)
     equation.process.started_at(start.amin(0))  # the whole region must lie in its domain
     return _pilot(equation, 0.0, start, process_steps, noise, seed)
@@ -124,7 +120,9 @@ class _Look:
         self.arguments = [part.unflatten(0, t.shape) for part in flat]
         self.t, self.x, self.g, self.g_gradient = t, x, g.view_as(t), g_gradient.view_as(x)
         self.f = equation.f(*flat).view_as(t)
-        self.spread = float(torch.hypot(self.g[-1].double().std(), equation.horizon * self.f[-1].double().std()))
+        self.spread = float(
+            torch.hypot(self.g[-1].double().std(), equation.horizon * self.f[-1].double().std())
+        )
         self.size = self.spread or float(g.abs().max() or equation.horizon * self.f.abs().max()) or 1.0
         self.y = float(self.g[-1].median()) + math.copysign(self.size / 2, float(self.g[-1].mean()))
 
@@ -138,7 +136,10 @@ class _Look:
 def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: Noise, seed: int) -> Pilot:
     """It also sets the equation's timeline and bounds."""
     equation.bounds = UNBOUNDED
-    probing, look = equation.noise(seed, "search"), _Look(equation, *_paths(equation, begin, start, steps, noise))
+    probing, look = (
+        equation.noise(seed, "search"),
+        _Look(equation, *_paths(equation, begin, start, steps, noise)),
+    )
     z = probing.normal(equation.noise_dim) / (100 * equation.horizon * equation.noise_dim) ** 0.5
     equation.timeline = scan_time(equation, look.varied_ends(), look.y, z * look.size, look.size, probing)
     if equation.timeline.brief and not equation.process.exact:  # the paths stepped over something
@@ -151,16 +152,20 @@ def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: N
 
     kind = Smoothness.JUMPS if look.hides_slope else terminal_smoothness(equation, look.x)
     f_jumps = driver_jumps(equation, *look.arguments)
-    difficulty = Difficulty.of(equation, [part[-2:].flatten(0, 1) for part in look.arguments], look.spread, noise)
-    t, x = (torch.cat([part.flatten(0, 1)[::4], found]) for part, found in zip((look.t, look.x), findings.places, strict=True))
+    difficulty = Difficulty.of(
+        equation, [part[-2:].flatten(0, 1) for part in look.arguments], look.spread, noise
+    )
+    t, x = (
+        torch.cat([part.flatten(0, 1)[::4], found])
+        for part, found in zip((look.t, look.x), findings.places, strict=True)
+    )
     least, greatest = findings.extent
     extent = min(least, float(look.g.min())), max(greatest, float(look.g.max()))
     equation.bounds = unstable_bounds(equation, t, x, extent)
     return Pilot(
         process_steps=steps,
         rough=kind != Smoothness.SMOOTH or findings.rough,
-        rare_payoff=0.0,
-        rare_driver=0.0,
+        fastest_tilt=8 * findings.goal.distance / equation.horizon**0.5 if findings.goal else 0.0,
         steered=difficulty.steering > 0.2,
         t=look.t,
         x=look.x,
@@ -182,7 +187,12 @@ def _path_count(equation: Equation) -> int:
 
 
 def _paths(
-    equation: Equation, begin: float, start: Tensor, process_steps: int, noise: Noise, goal: Goal | None = None
+    equation: Equation,
+    begin: float,
+    start: Tensor,
+    process_steps: int,
+    noise: Noise,
+    goal: Goal | None = None,
 ) -> tuple[Tensor, Tensor]:
     t = even_times(equation, begin, _DATES)[:, None].repeat(1, len(start))
     states, lead = [start], goal and goal.tilt(len(start), noise)

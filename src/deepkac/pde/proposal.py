@@ -53,7 +53,9 @@ class Proposal:
         """Equal shares for the bumps, beside a plain one and two stretched ones."""
         reach = (2 * lines.directions.shape[1]) ** -0.5
         stretches = bumps.new_tensor([1, 1 + 2 * reach, 1 + 4.5 * reach])
-        shares = torch.cat([bumps.new_tensor([0.2, 0.08, 0.08]), torch.full_like(bumps[:, 0], 0.64) / len(bumps)])
+        shares = torch.cat(
+            [bumps.new_tensor([0.2, 0.08, 0.08]), torch.full_like(bumps[:, 0], 0.64) / len(bumps)]
+        )
         return cls(lines, stretches, bumps, shares / shares.sum())
 
     def applied(self, grid: Grid, noise: Noise) -> tuple[Grid, Draws]:
@@ -78,14 +80,20 @@ class Proposal:
 
     def _draws(self, dw: Tensor, span: Tensor, xi: Tensor) -> Draws:
         squared_radius = (dw.sum(0).double().square() / span).sum(-1, keepdim=True)
-        return Draws(squared_radius, xi.double(), -(self.log_ratios(squared_radius, xi.double()) + self.shares.log()).logsumexp(1))
+        return Draws(
+            squared_radius,
+            xi.double(),
+            -(self.log_ratios(squared_radius, xi.double()) + self.shares.log()).logsumexp(1),
+        )
 
     def log_ratios(self, squared_radius: Tensor, xi: Tensor) -> Tensor:
         """The log of each component's density over the plain one: (B, S + C)."""
         line, centre, width = self.bumps.T
         along, dim = xi[:, line.long()], self.lines.directions.shape[1]
         stretched = squared_radius / 2 * (1 - self.stretches**-2) - dim * self.stretches.log()
-        return torch.cat([stretched, (along.square() - ((along - centre) / width).square()) / 2 - width.log()], 1)
+        return torch.cat(
+            [stretched, (along.square() - ((along - centre) / width).square()) / 2 - width.log()], 1
+        )
 
 
 @dataclass(frozen=True)

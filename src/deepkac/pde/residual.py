@@ -18,6 +18,7 @@ from deepkac.core.ranks import mean_over_ranks
 from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.calculus import dot, exponential_mean, gradients, unit
 from deepkac.pde.paths import Grid
+from deepkac.pde.pilot import Traits
 
 
 @dataclass(frozen=True)
@@ -58,16 +59,15 @@ def walk(
     grid: Grid,
     signs: Tensor,
     delta: Tensor,
+    traits: Traits,
     *,
-    steered: bool,
-    fastest_tilt: float = 0.0,
     damped: bool = False,
     strength: float = 1.0,
     with_gradients: bool = False,
 ) -> Walk:
     """Follow the tilted paths from `start`. `strength` multiplies f; `signs` is (weighted nodes, B, m + 1).
 
-    If `steered`, the tilt changes quickly along a path, and a step uses Heun's mean of it at both ends.
+    Where the tilt changes quickly along a path, a step uses Heun's mean of it at both ends.
     Frozen at the start, it would lead the paths to other places than those that decide u.
     If `damped`, a node's ∂f/∂y holds for all the time that it stands for, so that no stiff term overshoots.
     """
@@ -81,10 +81,10 @@ def walk(
             )
         else:
             nodes.append(_glance(answer, t, x, strength))
-        tilt = limited(nodes[-1].tilt, h, fastest_tilt)
-        if steered:
+        tilt = limited(nodes[-1].tilt, h, traits.fastest_tilt)
+        if traits.steered:
             ahead = _glance(answer, times[index + 1], grid.cross(equation, index, x, tilt), strength)
-            tilt = torch.lerp(tilt, limited(ahead.tilt, h, fastest_tilt), 0.5)
+            tilt = torch.lerp(tilt, limited(ahead.tilt, h, traits.fastest_tilt), 0.5)
         tilts.append(tilt)
         with torch.set_grad_enabled(with_gradients):
             departures.append(x.detach().requires_grad_(with_gradients))
@@ -186,7 +186,7 @@ def discounts(growth: Tensor, times: Tensor) -> Tensor:
 
 
 def limited(tilt: Tensor, h: Tensor, fastest: float) -> Tensor:
-    """A tilt that moves no coordinate by more than three standard deviations in a step of length h."""
+    """A tilt that moves no coordinate by more than three standard deviations in a step h, plus `fastest`·h."""
     most = 3 * h.clamp(min=torch.finfo(h.dtype).tiny).rsqrt()[:, None] + fastest
     return tilt.clamp(-most, most)
 

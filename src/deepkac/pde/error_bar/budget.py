@@ -38,7 +38,10 @@ def error_bar(
     if isinstance(answer, Exponential):
         plain = pilot_from(answer.equation, pilot.process_steps, t, x, seed)
         without_f, sign = Driverless(answer.equation, plain, t, x, seed).estimate, answer.sign
-        answer, in_units = as_solved(answer), lambda bar: replace(exponentiated(bar, sign), driverless=without_f)
+        answer, in_units = (
+            as_solved(answer),
+            lambda bar: replace(exponentiated(bar, sign), driverless=without_f),
+        )
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
     budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
     driverless = Driverless(answer.equation, pilot, t, x, seed)
@@ -69,7 +72,11 @@ def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Te
 
 
 def _narrowed(
-    survey: Survey, bar: ErrorBar, budget: ErrorBarBudget, tolerance: float | None, in_units: Callable[[ErrorBar], ErrorBar]
+    survey: Survey,
+    bar: ErrorBar,
+    budget: ErrorBarBudget,
+    tolerance: float | None,
+    in_units: Callable[[ErrorBar], ErrorBar],
 ) -> ErrorBar:
     points = float(budget.points)
     if tolerance is None:

@@ -37,7 +37,9 @@ class ByIncrements(Sampler):
     smooth, nor z be y's gradient, and it is consulted at fewer times than f is.
     """
 
-    def __init__(self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor, *, tilted: bool = True) -> None:
+    def __init__(
+        self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor, *, tilted: bool = True
+    ) -> None:
         """Paths that are not `tilted` go where a proposal leads them, whatever the answer's drift, which is weighted in."""
         super().__init__(answer, pilot, t, x)
         self.tilted = tilted
@@ -53,7 +55,9 @@ class ByIncrements(Sampler):
             even = subdivided(self.answer.dates, -(-8 // (len(self.answer.dates) - 1)))
         else:
             even = even_times(self.equation, self.t, _CELLS)
-        halvings = int(math.log2(min(max(self.pilot.stiffness, 64), 2**20))) + 2 if self.pilot.irregular else 0
+        halvings = (
+            int(math.log2(min(max(self.pilot.stiffness, 64), 2**20))) + 2 if self.pilot.irregular else 0
+        )
         early = self.x.new_tensor([self.t + span / 2**halving for halving in range(5, halvings)])
         return self.equation.timeline.merged(torch.cat([even, early]).sort().values[:, None])[:, 0].unique()
 
@@ -92,7 +96,9 @@ class ByIncrements(Sampler):
         gamma = torch.ones_like(y, dtype=torch.float64)
         source, martingale, log_density, rows, memory = 0 * gamma, 0 * gamma, 0 * gamma, [], None
         dates = answer.dates.tolist() if isinstance(answer, PathAnswer) else []
-        for step, (now, t, h, dw) in enumerate(zip(times[:, 0].tolist(), times, times.diff(dim=0), dws, strict=False)):
+        for step, (now, t, h, dw) in enumerate(
+            zip(times[:, 0].tolist(), times, times.diff(dim=0), dws, strict=False)
+        ):
             if looks := step % every == 0:
                 if isinstance(answer, FunctionAnswer):
                     y, gradient = answer.evaluate(t, x)
@@ -115,8 +121,14 @@ class ByIncrements(Sampler):
             gamma, shock = gamma * exponent.exp(), dot(z, dw)
             martingale = martingale + gamma * shock
             x = equation.process.step(t, x, h, torch.addcmul(dw, tilt, h[:, None]))
-            y = y + shock + (dot(z, tilt) - f) * h / (1 + growth.abs() * span).where(growth.abs() * span > 1, 1)
+            y = (
+                y
+                + shock
+                + (dot(z, tilt) - f) * h / (1 + growth.abs() * span).where(growth.abs() * span > 1, 1)
+            )
         values = gamma * equation.g(x).detach() + source - martingale
         t, states, ys, zs, gammas, spans, so_far = (torch.stack(column) for column in zip(*rows, strict=True))
         terms = torch.cat([so_far[:1], so_far, values[None]]).diff(dim=0)
-        return Sums(values, martingale, Trail(t, states, ys, zs, gammas.to(t), spans, terms.to(t)), log_density)
+        return Sums(
+            values, martingale, Trail(t, states, ys, zs, gammas.to(t), spans, terms.to(t)), log_density
+        )

@@ -42,8 +42,9 @@ class ByResiduals(Sampler):
         return noise.normal(len(grid.weighted), grid.dw.shape[1], self.equation.noise_dim + 1).sign_()
 
     def _walk(self, start: Tensor, grid: Grid, signs: Tensor, stretch: float = 1.0) -> Walk:
-        delta, pilot = stretch * probe_time(self.answer, _PROBE_SHARE), self.pilot
-        return walk(self.answer, start, grid, signs, delta, steered=pilot.steered, fastest_tilt=pilot.fastest_tilt)
+        return walk(
+            self.answer, start, grid, signs, stretch * probe_time(self.answer, _PROBE_SHARE), self.pilot
+        )
 
     def draw(self, paths: int, level: int, noise: Noise, proposal: Proposal | None, *, checked: bool) -> Draw:
         nodes, steps = self.nodes(level), self.pilot.process_steps

@@ -33,7 +33,9 @@ class Driverless:
         self.noises = (equation.noise(seed, "f = 0", rank(), batch) for batch in itertools.count())
         paths, trial = max(256, min(2**16, _FIRST_NUMBERS // self.numbers)), equation.noise(seed, "f = 0")
         self.weighting = learn_weighting(
-            lambda proposal: self._draw(max(256, paths // 16), trial, proposal)[0], pilot.findings.proposal, gain=8
+            lambda proposal: self._draw(max(256, paths // 16), trial, proposal)[0],
+            pilot.findings.proposal,
+            gain=8,
         )
         self.draws, self.step_effects = Moments(self.weighting.centre), Moments()
         self.extend(paths)
@@ -56,7 +58,10 @@ class Driverless:
             return Estimate.around(draws.mean, draws.stderr, quantile=draws.quantile)
         bias = step_bias(self.step_effects, None, irregular=self.irregular, resolved=True, exact=False)
         return Estimate.around(
-            draws.mean + bias.correction, draws.stderr + bias.stderr, quantile=draws.quantile, bias=bias.allowance
+            draws.mean + bias.correction,
+            draws.stderr + bias.stderr,
+            quantile=draws.quantile,
+            bias=bias.allowance,
         )
 
     def _draw(self, paths: int, noise: Noise, proposal: Proposal | None) -> tuple[Sample, Grid]:

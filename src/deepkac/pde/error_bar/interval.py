@@ -62,7 +62,11 @@ class Survey:
             sample = self._trial(scout, scout.first_level + 2, self.pilot.findings.proposal, points, trial)
             missed = far_variance(sample, self.pilot.findings.curvature, self.weighting.centre)
             self.weighting = replace(self.weighting, far_variance=max(missed, self.weighting.far_variance))
-        affordable = (level for level in range(self.level, sampler.last_level) if sampler.paths_for(points, level + 1) < _FEWEST_PATHS / 4)
+        affordable = (
+            level
+            for level in range(self.level, sampler.last_level)
+            if sampler.paths_for(points, level + 1) < _FEWEST_PATHS / 4
+        )
         last_level = max(self.level + 1, next(affordable, sampler.last_level))
         while True:
             self.values, self.step_effects, self.squares = Moments(self.own_value), Moments(), Moments()
@@ -74,7 +78,10 @@ class Survey:
                 last_level = min(last_level, sampler.first_level + 2)
             if not self._step_is_too_long(points) or self.level >= last_level:
                 break
-            self.level, self.earlier_effects = self.level + 1, self.step_effects if self._is_finite() else None
+            self.level, self.earlier_effects = (
+                self.level + 1,
+                self.step_effects if self._is_finite() else None,
+            )
         self.extend(points)
         self._measure_y_error()
 
@@ -120,7 +127,10 @@ class Survey:
         common = most - (self.weighting.far_variance if self.weighting.proposal else 0.0)
         likely = max(signal - max(self.quadrature_squares.mean, 0.0), 0.0)
         y_error = math.hypot(values.mean - self.own_value, math.sqrt(most), self.remainder.typical_error)
-        centre, (low, high) = self.remainder.likely(likely), self.remainder.range(min(common, self.y_variance), most)
+        centre, (low, high) = (
+            self.remainder.likely(likely),
+            self.remainder.range(min(common, self.y_variance), most),
+        )
         # Each of Newton's steps shrinks the error by about this factor, if it converges at all.
         contraction = max(-low, high) / (y_error + 100 * ROUNDING * abs(values.mean) or 1.0)
         self.y_error = y_error
@@ -156,7 +166,13 @@ class Survey:
 
     def _step_bias(self) -> StepBias:
         resolved = self.pilot.stiffness < self.sampler.nodes(self.level)
-        return step_bias(self.step_effects, self.earlier_effects, irregular=self.pilot.irregular, resolved=resolved, exact=self.equation.process.exact)
+        return step_bias(
+            self.step_effects,
+            self.earlier_effects,
+            irregular=self.pilot.irregular,
+            resolved=resolved,
+            exact=self.equation.process.exact,
+        )
 
     def _step_is_too_long(self, points: int) -> bool:
         if not self._is_finite():
@@ -169,7 +185,10 @@ class Survey:
             return False
         # Shorter steps cannot mend what the network got wrong, unless it only seems so because of them.
         centre, low, high, contraction = self._remainder()
-        return is_blind or (effect > (high - low + abs(centre)) / 8 and (contraction < 3 or self.level < self.sampler.first_level + 2))
+        return is_blind or (
+            effect > (high - low + abs(centre)) / 8
+            and (contraction < 3 or self.level < self.sampler.first_level + 2)
+        )
 
     def _trial(self, sampler: Sampler, level: int, proposal: Proposal, points: int, noise: Noise) -> Sample:
         paths = max(_FEWEST_PATHS, 8 * len(proposal.shares), min(4096, self._paths_for(points) // 16))
@@ -179,21 +198,28 @@ class Survey:
             for _ in range(batches)
         ]
         values, martingales, draws = zip(*samples, strict=True)
-        return Sample(torch.cat(values), None if martingales[0] is None else torch.cat(martingales), Draws.joined(draws))
+        return Sample(
+            torch.cat(values), None if martingales[0] is None else torch.cat(martingales), Draws.joined(draws)
+        )
 
     def _draw_until(self, paths: int, *, checked: bool = False) -> None:
         while not self.values.count or (self._is_finite() and self.values.count < paths):
             missing, share = paths - self.values.count, 1.0
             if not checked:
                 values = self.mean.adjusted
-                if values.count >= _FEWEST_PATHS and values.stderr < self.sampler.rounding * abs(self.own_value) / 2:
+                if (
+                    values.count >= _FEWEST_PATHS
+                    and values.stderr < self.sampler.rounding * abs(self.own_value) / 2
+                ):
                     break
                 # As in multilevel Monte Carlo, the correction gets paths in proportion to its spread.
                 spread = self._step_bias().stderr ** 2 * self.step_effects.count
                 share = min(1.0, math.sqrt(spread / (values.variance or 1.0)))
             is_due = self.step_effects.count < share * (self.values.count + min(missing, self._batch()) / 2)
             count, noise = min(self._batch(), -(-max(missing, 64) // world_size())), next(self.noises)
-            self._add(self.sampler.draw(count, self.level, noise, self.weighting.proposal, checked=is_due), noise)
+            self._add(
+                self.sampler.draw(count, self.level, noise, self.weighting.proposal, checked=is_due), noise
+            )
 
     def _add(self, draw: Draw, noise: Noise) -> None:
         sample, twins, checks = draw
@@ -215,11 +241,17 @@ class Survey:
         """What the first batch settles."""
         (sample, twins, _), trail = draw, checks.trail
         weights = _of_common_paths(torch.ones_like(sample.values), sample.draws)
-        self.typical = float(mean_over_ranks(_of_common_paths(sample.values, sample.draws).sum() / weights.sum()))
-        self.remainder = Remainder(self.equation, trail, sample.draws and sample.draws.log_weights.exp(), noise)
+        self.typical = float(
+            mean_over_ranks(_of_common_paths(sample.values, sample.draws).sum() / weights.sum())
+        )
+        self.remainder = Remainder(
+            self.equation, trail, sample.draws and sample.draws.log_weights.exp(), noise
+        )
         self.step_returned = 0.0
         if checks.martingale_effects is not None:  # its mean is zero, so any share of it may be taken out
-            effects, changes = (weighted(part, sample.draws) for part in (checks.step_effects, checks.martingale_effects))
+            effects, changes = (
+                weighted(part, sample.draws) for part in (checks.step_effects, checks.martingale_effects)
+            )
             cross, square = mean_over_ranks(torch.stack([effects @ changes, changes @ changes]))
             self.step_returned = float((-cross / square).nan_to_num(0.0, 0.0, 0.0).clamp(0, 1))
         # Undoing a strong tilt takes weights so uneven that no sample shows their variance.

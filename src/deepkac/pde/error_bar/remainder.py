@@ -24,8 +24,13 @@ class Remainder:
 
     def __init__(self, equation: Equation, trail: Trail, path_weights: Tensor | None, noise: Noise) -> None:
         """`path_weights` (B,) are those of importance sampling, if any."""
-        nodes, paths = len(trail.t), min(trail.t.shape[1], max(32, _POINTS * (1 if path_weights is None else 4) // len(trail.t)))
-        shares = torch.ones_like(trail.t[0, :paths]) if path_weights is None else path_weights[:paths].to(trail.t)
+        nodes, paths = (
+            len(trail.t),
+            min(trail.t.shape[1], max(32, _POINTS * (1 if path_weights is None else 4) // len(trail.t))),
+        )
+        shares = (
+            torch.ones_like(trail.t[0, :paths]) if path_weights is None else path_weights[:paths].to(trail.t)
+        )
         parts = (trail.t, trail.x, trail.y, trail.z, trail.discounts, trail.weights)
         t, x, self.y, self.z, gamma, self.steps = (part[:, :paths].flatten(0, 1) for part in parts)
         self.t, self.x = t, x
@@ -37,7 +42,9 @@ class Remainder:
 
         # An error that Γ has magnified on its way back to the start was smaller where it arose.
         self.shape = 1 / gamma.clamp(min=1)
-        self.exposure = float(mean_over_ranks(weights @ (gamma * self.shape).square().nan_to_num(0.0, 0.0, 0.0)))
+        self.exposure = float(
+            mean_over_ranks(weights @ (gamma * self.shape).square().nan_to_num(0.0, 0.0, 0.0))
+        )
         terms, discounts = (
             (part if path_weights is None else (part * path_weights).nan_to_num(0.0, 0.0, 0.0).to(t)).mean(1)
             for part in (trail.terms[1:], trail.discounts)
@@ -58,7 +65,9 @@ class Remainder:
 
     def range(self, y_variance: float, z_variance: float) -> tuple[float, float]:
         """The error in y is taken as the same everywhere or, if that gives less, from each path's own terms."""
-        z_steps = [sign * self._z_error(z_variance) * direction for direction in self.directions for sign in (1, -1)]
+        z_steps = [
+            sign * self._z_error(z_variance) * direction for direction in self.directions for sign in (1, -1)
+        ]
         even = torch.hypot(self.mean_error, math.sqrt(y_variance) * self.shape)
         own = torch.hypot(self.mean_error, 1.5 * self.own_errors)
         choices = [[self.rare_error + even, self.rare_error - even], [own, -own]]
@@ -85,7 +94,9 @@ class Remainder:
     def _in_y(self, y_step: Tensor) -> tuple[Tensor, Tensor]:
         """The gaps of a step in y, and their integral. Each acts as an extra ∂f/∂y on the later ones."""
         gaps = self._gaps(y_step, 0.0)
-        exponents = ((gaps / y_step).nan_to_num(0.0, 0.0, 0.0) * self.steps).view(self.nodes, -1).clamp(max=30)
+        exponents = (
+            ((gaps / y_step).nan_to_num(0.0, 0.0, 0.0) * self.steps).view(self.nodes, -1).clamp(max=30)
+        )
         feedback = (exponents.cumsum(0) - exponents).clamp(max=30).exp() * exponential_mean(exponents)
         return gaps, self.weights @ (gaps * feedback.flatten())
 

@@ -63,7 +63,9 @@ class Sampler(ABC):
         self.answer = answer
 
     @abstractmethod
-    def draw(self, paths: int, level: int, noise: Noise, proposal: Proposal | None, *, checked: bool) -> Draw: ...
+    def draw(
+        self, paths: int, level: int, noise: Noise, proposal: Proposal | None, *, checked: bool
+    ) -> Draw: ...
 
     @abstractmethod
     def nodes(self, level: int) -> int:

@@ -15,7 +15,9 @@ class StepBias(NamedTuple):
     allowance: float
 
 
-def step_bias(last: Moments, earlier: Moments | None, *, irregular: bool, resolved: bool, exact: bool) -> StepBias:
+def step_bias(
+    last: Moments, earlier: Moments | None, *, irregular: bool, resolved: bool, exact: bool
+) -> StepBias:
     """`last` and `earlier` hold what the last two halvings changed.
 
     If each change is r times the next, 1/(r − 1) of the last is still missing. The equation is `irregular` if

@@ -34,7 +34,9 @@ class Weighting:
     far_variance: float = 0.0  # what paths too rare for plain sampling add, as f's curvature weighs them
 
     def estimates(self, sample: Sample) -> Tensor:
-        values = sample.values if sample.martingale is None else sample.values + self.returned * sample.martingale
+        values = (
+            sample.values if sample.martingale is None else sample.values + self.returned * sample.martingale
+        )
         return values if sample.draws is None else self.centre + weighted(values - self.centre, sample.draws)
 
 
@@ -75,7 +77,9 @@ def _fitted(sample: Sample, proposal: Proposal | None) -> tuple[Weighting, Tenso
     assert sample.draws is not None
     weights = sample.draws.log_weights.exp()
     values = sample.values.nan_to_num(0.0, 0.0, 0.0)
-    weights = weights * sample.values.isfinite() if proposal is None else (weights * sample.values.isfinite()) ** 2
+    weights = (
+        weights * sample.values.isfinite() if proposal is None else (weights * sample.values.isfinite()) ** 2
+    )
 
     def centred(column: Tensor) -> Tensor:
         return column - weights @ column / weights.sum()
@@ -139,6 +143,8 @@ def far_variance(sample: Sample, curvature: float, usual: float | None = None) -
     squares, gains = errors.square(), curvature * errors
     if not curvature:
         return float(log_weights[is_rare].exp() @ squares) / len(log_weights)
-    excess = (gains.expm1() - gains).where(gains.abs() > 1e-4, gains.square() / 2).log().where(gains < 30, gains)
+    excess = (
+        (gains.expm1() - gains).where(gains.abs() > 1e-4, gains.square() / 2).log().where(gains < 30, gains)
+    )
     total = (excess + log_weights[is_rare]).logsumexp(0) - math.log(len(log_weights))
     return 2 / curvature**2 * float(torch.logaddexp(total, total.new_zeros(())))

@@ -22,11 +22,25 @@ class StructuredFunction(SmoothAnswer):
     g_mean: Tensor
     scale: Tensor
 
-    def __init__(self, equation: Equation, *, rough: bool, faded: bool, width: int, depth: int, events: list[list[float]] | None = None) -> None:
+    def __init__(
+        self,
+        equation: Equation,
+        *,
+        rough: bool,
+        faded: bool,
+        width: int,
+        depth: int,
+        events: list[list[float]] | None = None,
+    ) -> None:
         super().__init__(equation, rough=rough, faded=faded, width=width, depth=depth, events=events)
         self.rough, self.faded, self.coordinates = rough, faded, Coordinates(equation)
         self.network = StructuredNetwork(
-            equation.dim, rough=rough, logarithmic=self.coordinates.logarithmic, width=width, depth=depth, events=events
+            equation.dim,
+            rough=rough,
+            logarithmic=self.coordinates.logarithmic,
+            width=width,
+            depth=depth,
+            events=events,
         ).to(equation.device, torch.float32)
         self.register_buffer("g_mean", equation.x0.new_zeros(()))
         self.register_buffer("scale", equation.x0.new_ones(()))
@@ -60,7 +74,6 @@ class StructuredFunction(SmoothAnswer):
     def evaluate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         return self._differentiate(self._remaining(t), t, x)[:2]
 
-    @torch.no_grad()
     def value(self, t: Tensor, x: Tensor) -> Tensor:
         g = None if self.rough else self._scaled(self.equation.g(x))
         return self.g_mean + self.scale * self._output(self._remaining(t), self._xi(t, x), g).to(x.dtype)

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
-from deepkac.pde.paths import even_times
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward
 from deepkac.pde.networks.settings import VALUE_ONLY
 from deepkac.pde.networks.units import Units
+from deepkac.pde.paths import even_times
 
 
 class ValueAndSlope(nn.Module):
@@ -59,6 +59,14 @@ class PlainFunction(FunctionAnswer):
     @torch.no_grad()
     def evaluate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.network.evaluate(self.units, t, x)
+
+    def value(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.units.centre + self.units.scale * self.network.value(self.units, self.units.inputs(t, x))
+
+    def gradient(self, t: Tensor, x: Tensor) -> Tensor:
+        if self.network.differentiates:
+            return super().gradient(t, x)
+        return self.network.evaluate(self.units, t, x)[1]
 
     def raw_value(self) -> float:
         return super().raw_value() if self.final_value.isnan() else float(self.final_value)

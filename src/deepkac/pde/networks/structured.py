@@ -24,7 +24,16 @@ class StructuredNetwork(nn.Module):
     feature_gain: Tensor
     log_spread: Tensor
 
-    def __init__(self, dim: int, *, rough: bool, logarithmic: bool, width: int, depth: int, events: list[list[float]] | None) -> None:
+    def __init__(
+        self,
+        dim: int,
+        *,
+        rough: bool,
+        logarithmic: bool,
+        width: int,
+        depth: int,
+        events: list[list[float]] | None,
+    ) -> None:
         super().__init__()
         self.rough, self.clock = rough, Clock(1e-3 if rough else 1e-2, events)
         self.ridges = nn.Parameter(torch.zeros(min(dim, _RIDGES), dim))

@@ -72,7 +72,14 @@ class Search:
     """From `start` (d,) over the grid `times`. f is called with `y` and `z` (m,), and `scale` is that of u."""
 
     def __init__(
-        self, equation: Equation, start: Tensor, times: Tensor, y: float, z: Tensor, scale: float, noise: Noise
+        self,
+        equation: Equation,
+        start: Tensor,
+        times: Tensor,
+        y: float,
+        z: Tensor,
+        scale: float,
+        noise: Noise,
     ) -> None:
         self.equation, self.start, self.times, self.y, self.z = equation, start, times, y, z
         self.scale, self.noise, self.span = scale, noise, float(times[-1] - times[0])
@@ -97,11 +104,23 @@ class Search:
         stiffness = float(((values - other)[:2] / change).nan_to_num(0.0, 0.0, 0.0).max())
         t, x = (torch.cat(column) for column in zip(*self.places, strict=True))
         return Findings(
-            self._proposal(), rough, sharp or moved, _has_spike(values[:2]), stiffness, self.curvature, self.goal, self.has_barrier, sum(line.far_mass for line in self.lines), tuple(map(float, g.nan_to_num(0.0).aminmax())), (t, x)
+            self._proposal(),
+            rough,
+            sharp or moved,
+            _has_spike(values[:2]),
+            stiffness,
+            self.curvature,
+            self.goal,
+            self.has_barrier,
+            sum(line.far_mass for line in self.lines),
+            tuple(map(float, g.nan_to_num(0.0).aminmax())),
+            (t, x),
         )
 
     def _driver(self, y: float) -> Field:
-        return lambda t, x: self.span * self.equation.f(t, x, torch.full_like(t, y), self.z.expand(len(t), -1))
+        return lambda t, x: (
+            self.span * self.equation.f(t, x, torch.full_like(t, y), self.z.expand(len(t), -1))
+        )
 
     def _driver_dates(self, count: int) -> Tensor:
         """Half are the last date, where paths reach furthest. Short steps get as many as long ones."""
@@ -109,7 +128,9 @@ class Search:
         shares = (2 * self.noise.uniform(count)).clamp(0.1, 1)
         return steps[(shares * len(steps)).long().clamp(max=len(steps) - 1)]
 
-    def _follow(self, field: Field, rays: Tensor, dates: Tensor, *, only_look: bool = False) -> tuple[bool, Tensor]:
+    def _follow(
+        self, field: Field, rays: Tensor, dates: Tensor, *, only_look: bool = False
+    ) -> tuple[bool, Tensor]:
         """Add the lines across the field's features. Say whether a sharp one matters, and give its values."""
         found, values = sight(self.equation, field, self.times, rays, dates)
         found = found[found.size > 1e-9 * self.scale].by_interest()
@@ -177,7 +198,9 @@ class Search:
         if new:
             drifts = torch.stack([line.profile[:, None] * line.direction for line in new], 1)
             dw = (drifts * self.times.diff()[:, None, None])[:, :, None] * self.knots[:, None]
-            x = simulate(self.equation, self.start.expand(dw[0, ..., 0].numel(), -1), self.times, dw.flatten(1, 2))
+            x = simulate(
+                self.equation, self.start.expand(dw[0, ..., 0].numel(), -1), self.times, dw.flatten(1, 2)
+            )
             for line, states in zip(new, x.unflatten(1, (len(new), -1)).unbind(1), strict=True):
                 line.states = states[line.date].clone()
         for line in lines:
@@ -190,8 +213,12 @@ class Search:
         xi = torch.lerp(self.knots[:-1, None], self.knots[1:, None], shares).flatten().double()
         t = self.times[line.date].expand(len(x))
         values, middle = field(t, x).double(), len(xi) // 2
-        masses = ((values - values[middle]).abs().log() - xi.square() / 2).nan_to_num(-math.inf, math.inf, -math.inf)
-        overflows = (values[1:].isinf() != values[:-1].isinf()) & (masses[1:].minimum(masses[:-1]) > masses[values.isfinite()].max() - 10)
+        masses = ((values - values[middle]).abs().log() - xi.square() / 2).nan_to_num(
+            -math.inf, math.inf, -math.inf
+        )
+        overflows = (values[1:].isinf() != values[:-1].isinf()) & (
+            masses[1:].minimum(masses[:-1]) > masses[values.isfinite()].max() - 10
+        )
         if overflows.any():
             raise NumericalError(
                 f"g or f overflows {self.equation.dtype} on rare paths that decide the value, or the value is "
@@ -204,7 +231,9 @@ class Search:
                 self._add(line, float(masses[peak]), float(xi[peak]), 1.0)
         curvature = self._curvature(t[:1], x[middle, None], line.direction, values)
         self.curvature = max(self.curvature, curvature, key=abs)
-        gains = (curvature * (values - values[middle]) - xi.square() / 2).nan_to_num(-math.inf, -math.inf, -math.inf)
+        gains = (curvature * (values - values[middle]) - xi.square() / 2).nan_to_num(
+            -math.inf, -math.inf, -math.inf
+        )
         for peak in _peaks(gains) if curvature else []:
             gain, centre = float(gains[peak]), float(xi[peak])
             is_barred = gains[min(middle, peak) : max(middle, peak) + 1].min() < min(0.0, gain) - 2
@@ -224,7 +253,9 @@ class Search:
         reach = (float(near.max() - near.min()) + self.scale) / math.sqrt(self.span)
         z = self.z + reach * t.new_tensor([[-1.0], [0.0], [1.0]]) * direction
         times = torch.full_like(z[:, 0], float(self.times[0] + self.span / 2))
-        low, middle, high = self.equation.f(times, x.expand(3, -1), torch.full_like(times, self.y), z).tolist()
+        low, middle, high = self.equation.f(
+            times, x.expand(3, -1), torch.full_like(times, self.y), z
+        ).tolist()
         bend = low - 2 * middle + high
         is_real = math.isfinite(bend) and abs(bend) > 1e-4 * (abs(low) + abs(high))
         return bend / reach**2 if is_real else 0.0

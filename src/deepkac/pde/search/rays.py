@@ -49,7 +49,9 @@ def cast_rays(equation: Equation, start: Tensor, times: Tensor, noise: Noise) ->
     groups = torch.arange(min(dim, count), device=start.device)[:, None]
     pushed = (torch.arange(dim, device=start.device) % len(groups) == groups).to(start)
     pushes = times.diff()[:, None, None] * torch.cat([pushed, -pushed]) / (times[-1] - times[0]).sqrt()
-    added = torch.cat([pushes * (_REACH_OF_A_COORDINATE / LEVELS), increments(equation, times, count, noise)], 1)
+    added = torch.cat(
+        [pushes * (_REACH_OF_A_COORDINATE / LEVELS), increments(equation, times, count, noise)], 1
+    )
     plain = increments(equation, times, added.shape[1], noise)
     levels = torch.arange(LEVELS + 1).to(start)[:, None, None]
     dw = torch.addcmul(plain[:, None], levels, added[:, None]).flatten(1, 2)
@@ -63,7 +65,9 @@ def between(equation: Equation, first: Tensor, second: Tensor, shares: Tensor) -
     return places.exp() if process.multiplicative else places
 
 
-def sight(equation: Equation, field: Field, times: Tensor, rays: Tensor, dates: Tensor) -> tuple[Sightings, Tensor]:
+def sight(
+    equation: Equation, field: Field, times: Tensor, rays: Tensor, dates: Tensor
+) -> tuple[Sightings, Tensor]:
     """What the field does along each ray at its own one of `dates` (R,), and its values (LEVELS, R, P)."""
     ends = rays[dates, :, torch.arange(len(dates), device=dates.device)].transpose(0, 1)
     dates, shares = dates.repeat(LEVELS), torch.linspace(0, 1, _POINTS).to(rays)
@@ -76,7 +80,10 @@ def sight(equation: Equation, field: Field, times: Tensor, rays: Tensor, dates: 
     rounding = 30 * fourth.median(1).values + 100 * torch.finfo(rays.dtype).eps * nearby[:, 0]
     # Rounding inside the function, as in cos(x + 50), shows on the rays that move it quickly.
     ordinary = values[: ends.shape[1]].nan_to_num(0.0, 0.0, 0.0)
-    rounding += 10 * sixth[: len(ordinary)].median(1).values.quantile(0.7).minimum(3e-4 * ordinary.std()) + 5e-5 * ordinary.diff().abs().sum(1).median()
+    rounding += (
+        10 * sixth[: len(ordinary)].median(1).values.quantile(0.7).minimum(3e-4 * ordinary.std())
+        + 5e-5 * ordinary.diff().abs().sum(1).median()
+    )
     # On a smooth function each further difference is smaller, and across a kink or a jump it is larger.
     sharp = (sudden > rounding) & (sixth.amax(1) > sudden)
     first, rows = sudden_at.where(sharp, steep_at), torch.arange(len(values), device=dates.device)
@@ -107,7 +114,9 @@ def normals(field: Field, t: Tensor, found: Sightings, spread: Tensor) -> tuple[
             trend = first[jumps, None] + dot(first_slope[jumps, None], x - found.near[jumps, None])
             return (values - trend).abs() > surprise[jumps, None].abs() / 2
 
-        normal[jumps], place[jumps] = _across_jump(has_jumped, found.near[jumps], across[jumps], spread[jumps])
+        normal[jumps], place[jumps] = _across_jump(
+            has_jumped, found.near[jumps], across[jumps], spread[jumps]
+        )
     return normal, place
 
 

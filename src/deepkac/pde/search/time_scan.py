@@ -25,7 +25,12 @@ def scan_time(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, 
     """The timeline of the equation at the first few of the points x (B, d), with y and z (m,). `scale` is u's."""
     times = torch.linspace(0, equation.horizon, TIMES + 1, dtype=torch.float64).to(x)
     points = torch.arange(max(1, min(6, 200 // equation.dim)), device=x.device)
-    jumps, pulses, rounding, activity = [times[:0]], [times[:0]], 0.0, torch.zeros_like(times, dtype=torch.float64)
+    jumps, pulses, rounding, activity = (
+        [times[:0]],
+        [times[:0]],
+        0.0,
+        torch.zeros_like(times, dtype=torch.float64),
+    )
     for signal in _signals(equation, x, y, z, scale, noise):
         if not _reads_time(signal, times[: len(points)], points):
             continue
@@ -127,7 +132,9 @@ def _pulses(values: Tensor) -> Tensor:
 
 def _timeline(jumps: Tensor, pulses: Tensor, rounding: float, times: Tensor, activity: Tensor) -> Timeline:
     horizon = float(times[-1])
-    jumps, pulses = (found[(found > 1e-7 * horizon) & (found < horizon)].unique() for found in (jumps, pulses))
+    jumps, pulses = (
+        found[(found > 1e-7 * horizon) & (found < horizon)].unique() for found in (jumps, pulses)
+    )
     breaks = torch.cat([jumps, pulses]).unique()
     if len(breaks) > _MOST_BREAKS:
         raise NumericalError(
@@ -140,6 +147,8 @@ def _timeline(jumps: Tensor, pulses: Tensor, rounding: float, times: Tensor, act
 
     if gaps(jumps).min() > 1 / 64 and gaps(pulses).min() > 1 / 200:
         return Timeline(breaks, None, rounding)
-    amounts = activity.new_zeros(len(breaks) + 1).index_add_(0, torch.bucketize(times, breaks, right=True), activity)
+    amounts = activity.new_zeros(len(breaks) + 1).index_add_(
+        0, torch.bucketize(times, breaks, right=True), activity
+    )
     totals = ((amounts + 1e-9) * (gaps(breaks) <= 1 / 64)).cumsum(0)
     return Timeline(breaks, (totals / totals[-1])[:-1].to(breaks), rounding)

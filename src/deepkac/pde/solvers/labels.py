@@ -42,7 +42,15 @@ def labels_along_paths(
     signs = noise.normal(count, paths, equation.noise_dim + 1).sign_()
     delta, pathwise = probe_time(answer, _PROBE_SHARE), not pilot.labels_by_ratio
     trip = walk(
-        answer, start, grid, signs, delta, steered=pilot.steered, fastest_tilt=pilot.fastest_tilt, damped=pilot.abrupt, strength=strength, with_gradients=pathwise
+        answer,
+        start,
+        grid,
+        signs,
+        delta,
+        pilot,
+        damped=pilot.abrupt,
+        strength=strength,
+        with_gradients=pathwise,
     )
 
     t, x, u, gradient = (
