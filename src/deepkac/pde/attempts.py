@@ -26,8 +26,8 @@ def best_attempt(method: Solver, job: Job, tolerance: float | None) -> tuple[Sol
     """The solution with the narrowest interval, and the job that gave it."""
     if job.pilot.difficulty.growth > 1 and blow_up_share(job.equation, job.pilot) == 1:
         raise NumericalError(
-            "The solution blows up before it gets back from the horizon to time 0, because f grows faster than "
-            "y does. Shorten the horizon, or check the sign of f."
+            "The solution blows up before it gets back from the horizon to time 0, because f grows faster "
+            "than y does. Shorten the horizon, or check the sign of f."
         )
     try:
         return _narrowest(method, job, tolerance)
@@ -90,7 +90,8 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
             answer, pilot, 0.0, equation.x0, effort=job.effort, seed=job.seed, tolerance=tolerance
         )
         value, driverless = bar.value, bar.driverless
-        _require_meaning(value, driverless, pilot, answer)
+        if not isinstance(answer, Exponential):  # whose interval is never wide beside its value
+            _require_meaning(value, driverless, pilot)
         diagnostics |= {
             name: float(part) for name, part in vars(bar).items() if not isinstance(part, Estimate)
         }
@@ -109,18 +110,12 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
     )
 
 
-def _require_meaning(
-    value: Estimate, driverless: Estimate, pilot: Pilot, answer: FunctionAnswer | PathAnswer
-) -> None:
+def _require_meaning(value: Estimate, driverless: Estimate, pilot: Pilot) -> None:
     size = max(pilot.u_scale + float(pilot.g[-1].abs().mean()), abs(driverless.mean))
-    if (
-        value.half_width > _MEANINGLESS * size
-        and value.half_width > abs(value.mean) / 2
-        and not isinstance(answer, Exponential)
-    ):
+    if value.half_width > max(_MEANINGLESS * size, abs(value.mean) / 2):
         raise NumericalError(
-            f"The solver cannot vouch for its answer: the value is only known to be {value}, which says nothing "
-            f"beside g's size of {size:.2g}. Try a higher effort."
+            f"The solver cannot vouch for its answer: {value} says nothing beside g's size of {size:.2g}. "
+            "Try a higher effort."
         )
 
 

@@ -16,7 +16,7 @@ class ErrorBarBudget(NamedTuple):
 
 
 EFFORTS = {
-    "quick": ErrorBarBudget(40_000, 160_000, 2e-2),
+    "quick": ErrorBarBudget(40_000, 320_000, 2e-2),
     "default": ErrorBarBudget(300_000, 1_000_000, 5e-5),
     "thorough": ErrorBarBudget(3_000_000, 12_000_000, 5e-6),
 }

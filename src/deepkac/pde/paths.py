@@ -36,7 +36,10 @@ def advance(
     noise: Noise,
     tilt: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
-    """X at `end` (B,), given x (B, d) at `begin` (B,), in steps that are not kept. `tilt(t)` is added to the noise's drift."""
+    """X at `end` (B,), given x (B, d) at `begin` (B,), in steps that are not kept.
+
+    `tilt(t)` (B, m) is a drift for the noise.
+    """
     times = equation.timeline.with_brief(subdivided(torch.stack([begin, end]), steps))
     for t, h in zip(times, times.diff(dim=0), strict=False):
         dw = noise.normal(len(x), equation.noise_dim) * h.sqrt()[:, None]
@@ -103,6 +106,11 @@ class Grid:
         )
         stride = _stride(process_steps, 2 * count - 1)
         return cls._through(equation, nodes_at, weights, range(1, len(weights), 2), stride, noise)
+
+    @classmethod
+    def stepping(cls, equation: Equation, times: Tensor, noise: Noise) -> Grid:
+        """A node at each of the `times` (N + 1, B) but the last, weighted by the left-point rule."""
+        return cls._through(equation, times[:-1], times.diff(dim=0), range(len(times) - 1), 1, noise)
 
     @classmethod
     def _through(

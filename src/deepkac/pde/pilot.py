@@ -15,7 +15,8 @@ from deepkac.pde.equation import UNBOUNDED, Equation
 from deepkac.pde.irregularity import driver_jumps, process_jumps, terminal_smoothness
 from deepkac.pde.paths import advance, even_times
 from deepkac.pde.preflight import check_functions, checked_call
-from deepkac.pde.search.findings import Findings, Goal, Search
+from deepkac.pde.search.explore import Typical, explore
+from deepkac.pde.search.findings import Findings, Goal
 from deepkac.pde.search.time_scan import scan_time
 from deepkac.pde.slope_check import mend_slopes
 from deepkac.pde.smoothness import Smoothness
@@ -65,11 +66,11 @@ class Pilot(Traits):
     @property
     def abrupt(self) -> bool:
         """Whether the equation changes too quickly along a path for a few random times to follow."""
-        return self.brief or self._has_sharp_driver or self.stiffness > 64
+        return self.brief or self._has_sharp_driver
 
     @property
     def _has_sharp_driver(self) -> bool:
-        return self.findings.sharp_driver and (self.stiffness > 16 or self.findings.thin)
+        return self.findings.sharp_driver and (self.stiffness > 16 or self.findings.thin_driver)
 
     @property
     def u_scale(self) -> float:
@@ -123,8 +124,13 @@ class _Look:
         self.spread = float(
             torch.hypot(self.g[-1].double().std(), equation.horizon * self.f[-1].double().std())
         )
-        self.size = self.spread or float(g.abs().max() or equation.horizon * self.f.abs().max()) or 1.0
-        self.y = float(self.g[-1].median()) + math.copysign(self.size / 2, float(self.g[-1].mean()))
+
+    def typical(self, equation: Equation, noise: Noise) -> Typical:
+        """Neither y nor z is zero, so that terms in them show."""
+        scale = self.spread or float(self.g.abs().max() or equation.horizon * self.f.abs().max()) or 1.0
+        y = float(self.g[-1].median()) + math.copysign(scale / 2, float(self.g[-1].mean()))
+        slope = scale / 10 / math.sqrt(equation.horizon * equation.noise_dim)
+        return Typical(y, slope * noise.normal(equation.noise_dim), scale)
 
     def varied_ends(self) -> Tensor:
         """The paths' ends, after a few at which g is least, greatest and in between."""
@@ -140,13 +146,13 @@ def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: N
         equation.noise(seed, "search"),
         _Look(equation, *_paths(equation, begin, start, steps, noise)),
     )
-    z = probing.normal(equation.noise_dim) / (100 * equation.horizon * equation.noise_dim) ** 0.5
-    equation.timeline = scan_time(equation, look.varied_ends(), look.y, z * look.size, look.size, probing)
+    typical = look.typical(equation, probing)
+    equation.timeline = scan_time(equation, look.varied_ends(), typical, probing)
     if equation.timeline.brief and not equation.process.exact:  # the paths stepped over something
         look = _Look(equation, *_paths(equation, begin, start, steps, noise))
-    even = even_times(equation, begin, max(_DATES, steps))
-    times = equation.timeline.with_brief(even[:, None])[:, 0].unique()
-    findings = Search(equation, start[0], times, look.y, z * look.size, look.size, probing).findings()
+        typical = look.typical(equation, probing)
+    times = equation.timeline.with_brief(even_times(equation, begin, max(_DATES, steps))[:, None]).unique()
+    findings = explore(equation, start[0], times, typical, probing)
     if findings.goal:
         look = _Look(equation, *_paths(equation, begin, start, steps, noise, findings.goal))
 
@@ -176,7 +182,7 @@ def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: N
         labels_by_ratio=f_jumps or kind == Smoothness.JUMPS,
         process_jumps=process_jumps(equation, look.t, look.x, probing),
         brief=equation.timeline.brief,
-        exact_curvature=exact_curvature(equation, t, x, look.y, look.size, probing),
+        exact_curvature=exact_curvature(equation, t, x, typical.y, typical.scale, probing),
         difficulty=difficulty,
         findings=findings,
     )

@@ -25,7 +25,7 @@ class Lines:
         return len(self.profiles)
 
     def drifts(self, times: Tensor) -> Tensor:
-        """Each profile (N, B, J) on the steps between `times` (N + 1, B), scaled so that ∫ profile² dt = 1."""
+        """Each profile (N, B, J) on the steps between `times` (N + 1, B), scaled to ∫ profile² dt = 1."""
         cells = torch.bucketize((times[:-1] + times[1:]) / 2, self.times[1:-1], right=True)
         profiles = self.profiles.T[cells]
         energy = (profiles.square() * times.diff(dim=0)[..., None]).sum(0)

@@ -186,7 +186,7 @@ def discounts(growth: Tensor, times: Tensor) -> Tensor:
 
 
 def limited(tilt: Tensor, h: Tensor, fastest: float) -> Tensor:
-    """A tilt that moves no coordinate by more than three standard deviations in a step h, plus `fastest`·h."""
+    """A tilt that moves no coordinate by over three standard deviations in a step h, plus `fastest`·h."""
     most = 3 * h.clamp(min=torch.finfo(h.dtype).tiny).rsqrt()[:, None] + fastest
     return tilt.clamp(-most, most)
 

@@ -23,7 +23,7 @@ def appraise(
     seed: int,
     found: Sequence[tuple[Tensor, Tensor]] = (),
 ) -> dict[str, Any]:
-    """These fields of a `Solution`. `found` holds any points t (B,), x (B, d) that a search has singled out."""
+    """These fields of a `Solution`. `found` holds points t (B,), x (B, d) that a search singled out."""
     equation, clouds = answer.equation, training_clouds(answer, traits, seed)
     inherited = max(inherited_error(equation, cloud.t, cloud.x[:, :64]) for cloud in clouds)
     visited = [(cloud.t[:, None].expand(cloud.x.shape[:2]), cloud.x) for cloud in clouds[1:]]

@@ -13,14 +13,16 @@ from deepkac.pde.error_bar.by_increments import ByIncrements
 from deepkac.pde.error_bar.by_residuals import ByResiduals
 from deepkac.pde.error_bar.cole_hopf import ByColeHopf, Flat
 from deepkac.pde.error_bar.driverless import Driverless
-from deepkac.pde.error_bar.interval import ErrorBar, Survey
-from deepkac.pde.error_bar.log_survey import exponentiated
+from deepkac.pde.error_bar.interval import Survey
+from deepkac.pde.error_bar.bar import ErrorBar
 from deepkac.pde.error_bar.samplers import Sampler
-from deepkac.pde.logarithm import Exponential, as_solved
+from deepkac.pde.logarithm import Exponential
 from deepkac.pde.pilot import Pilot, pilot_from
 
 _MOST_FOR_A_TOLERANCE = 6  # times the effort's most; beyond that, a better network is cheaper than more paths
 _WIDE = 3e-3  # a relative half-width at which the other sampler is worth a try
+
+type Summary = Callable[[Survey], ErrorBar]
 
 
 def error_bar(
@@ -32,16 +34,11 @@ def error_bar(
     effort: str,
     seed: int,
     tolerance: float | None = None,
-    in_units: Callable[[ErrorBar], ErrorBar] = lambda bar: bar,
 ) -> ErrorBar:
-    """u(t, x), corrected on fresh paths, with an interval. `pilot` is that of the equation as it was solved."""
+    """u(t, x), corrected on fresh paths, with an interval. `pilot` is that of the equation as solved."""
+    summary: Summary = Survey.error_bar
     if isinstance(answer, Exponential):
-        plain = pilot_from(answer.equation, pilot.process_steps, t, x, seed)
-        without_f, sign = Driverless(answer.equation, plain, t, x, seed).estimate, answer.sign
-        answer, in_units = (
-            as_solved(answer),
-            lambda bar: replace(exponentiated(bar, sign), driverless=without_f),
-        )
+        answer, summary = answer.logarithm, _from_logs(answer, pilot, t, x, seed)
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
     budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
     driverless = Driverless(answer.equation, pilot, t, x, seed)
@@ -49,17 +46,23 @@ def error_bar(
     for sampler in _samplers(answer, pilot, t, x):
         try:
             survey = Survey(sampler, driverless, budget.points, seed)
-            bars[survey] = bar = in_units(survey.error_bar())
+            bars[survey] = bar = summary(survey)
         except NumericalError as error:
-            refusal = refusal or error
+            refusal = error
             continue
         if bar.value.half_width <= _WIDE * abs(bar.value.mean):
             break
     if refusal and not bars:
         raise refusal
     best = min(bars, key=lambda survey: bars[survey].value.half_width)
-    bars[best] = _narrowed(best, bars[best], budget, tolerance, in_units)
+    bars[best] = _narrowed(best, bars[best], budget, tolerance, summary)
     return replace(bars[best], value=reconciled([bar.value for bar in bars.values()]))
+
+
+def _from_logs(answer: Exponential, pilot: Pilot, t: float, x: Tensor, seed: int) -> Summary:
+    plain = pilot_from(answer.equation, pilot.process_steps, t, x, seed)
+    without_f = Driverless(answer.equation, plain, t, x, seed).estimate
+    return lambda survey: replace(survey.error_bar().exponentiated(answer.sign), driverless=without_f)
 
 
 def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> Iterator[Sampler]:
@@ -76,14 +79,14 @@ def _narrowed(
     bar: ErrorBar,
     budget: ErrorBarBudget,
     tolerance: float | None,
-    in_units: Callable[[ErrorBar], ErrorBar],
+    summary: Summary,
 ) -> ErrorBar:
     points = float(budget.points)
     if tolerance is None:
         excess = bar.sampling / (budget.aim * abs(bar.value.mean) or 1e-300)
         if points < budget.most_points and excess > 1 and bar.sampling > bar.linearisation / 4:
             survey.extend(int(min(points * min(excess, 10) ** 2, budget.most_points)))
-            bar = in_units(survey.error_bar())
+            bar = summary(survey)
         return bar
     while bar.value.half_width > tolerance > bar.linearisation:
         excess = (bar.sampling + bar.time_step) / (tolerance - bar.linearisation)
@@ -91,5 +94,5 @@ def _narrowed(
         if points > _MOST_FOR_A_TOLERANCE * budget.most_points:
             break
         survey.extend(int(points))
-        bar = in_units(survey.error_bar())
+        bar = summary(survey)
     return bar

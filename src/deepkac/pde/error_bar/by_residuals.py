@@ -19,6 +19,7 @@ class ByResiduals(Sampler):
     """It needs a smooth û, and an equation that does not change abruptly from one node to the next."""
 
     answer: SmoothAnswer
+    most_stiffness = 256.0
 
     @property
     def has_twins(self) -> bool:  # type: ignore[override]
@@ -30,12 +31,12 @@ class ByResiduals(Sampler):
     def paths_for(self, points: int, level: int) -> int:
         return points // self.nodes(level)
 
-    def batch(self, level: int) -> int:
+    def _batch_on_a_cpu(self, level: int) -> int:
         steps = self.nodes(level) * max(1, self.pilot.process_steps // 16)
         return min(4096, 2**21 // (steps * max(self.equation.dim, self.equation.noise_dim)))
 
-    def corrections(self, t: Tensor, x: Tensor, noise: Noise) -> Tensor:
-        grid = Grid.lattice(self.equation, t, self.nodes(0), self.pilot.process_steps, noise)
+    def corrections(self, t: Tensor, x: Tensor, level: int, noise: Noise) -> Tensor:
+        grid = Grid.lattice(self.equation, t, self.nodes(min(level, 2)), self.pilot.process_steps, noise)
         return self._walk(x, grid, self._signs(grid, noise)).terms.sum(0)
 
     def _signs(self, grid: Grid, noise: Noise) -> Tensor:
@@ -53,7 +54,8 @@ class ByResiduals(Sampler):
         grid, draws = proposed(grid, proposal, noise)
         start, signs = self.x.expand(paths, -1), self._signs(grid, noise)
         fine = self._walk(start, grid, signs)
-        sample = Sample(fine.nodes[0].y.double() + fine.terms.sum(0, dtype=torch.float64), None, draws)
+        values = fine.nodes[0].y.double() + fine.terms.sum(0, dtype=torch.float64)
+        sample = Sample(values, nothing := torch.zeros_like(values), draws)
         twins = _twins(fine, grid) if self.has_twins and draws is None else None
         if not checked:
             return Draw(sample, twins, None)
@@ -71,7 +73,7 @@ class ByResiduals(Sampler):
         thinned = (2 * fine.terms[:-1:2].sum(0) + fine.terms[-1]).double()
         # Quadrature on half the nodes has at least four times the variance.
         quadrature_squares = ((fine.terms.sum(0) - thinned).square() - probe_squares) / 3
-        checks = Checks(trail, thinned - coarse.terms.sum(0), None, probe_squares, quadrature_squares)
+        checks = Checks(trail, thinned - coarse.terms.sum(0), nothing, probe_squares, quadrature_squares)
         return Draw(sample, twins, checks)
 
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from deepkac.core.errors import NumericalError
-from deepkac.core.estimate import Estimate
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.error_bar.by_increments import ByIncrements, Sums
-from deepkac.pde.error_bar.interval import ErrorBar
+from deepkac.pde.error_bar.bar import ErrorBar
+from deepkac.pde.paths import Grid
 from deepkac.pde.pilot import Pilot
 
 _WIDEST = 0.15  # of the exponential's mean; beyond it the sample has probably missed the paths that matter
@@ -30,7 +30,8 @@ class ByColeHopf(ByIncrements):
 
     def __init__(self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> None:
         super().__init__(answer, pilot, t, x)
-        self.curvature, self.origin, self.fastest_tilt = pilot.exact_curvature, None, math.inf
+        self.curvature, self.fastest_tilt = pilot.exact_curvature, math.inf
+        self.origin: float | None = None  # about u, so that the exponential cannot overflow
         with torch.no_grad():
             noise = self.equation.noise(0, "origin")
             sample = self.draw(256, self.first_level, noise, pilot.findings.proposal, checked=False).sample
@@ -41,25 +42,23 @@ class ByColeHopf(ByIncrements):
     def own_value(self) -> float:
         return 1.0
 
-    def sums(self, times: Tensor, dws: Tensor, every: int) -> Sums:
-        sums = super().sums(times, dws, every)
+    def gain(self, change: float) -> float:
+        return math.expm1(min(abs(self.curvature) * change, 50))
+
+    def sums(self, x: Tensor, grid: Grid, every: int) -> Sums:
+        sums = super().sums(x, grid, every)
         if self.origin is None:
             return sums
-        return sums._replace(values=(self.curvature * (sums.values - self.origin)).exp(), martingale=None)
+        values = (self.curvature * (sums.values - self.origin)).exp()
+        return sums._replace(values=values, martingale=torch.zeros_like(values))
 
     def finished(self, bar: ErrorBar) -> ErrorBar:
-        assert self.origin is not None
-        value, origin = bar.value, self.origin
+        value, origin = bar.value, self.origin or 0.0
         if not value.half_width < _WIDEST * value.mean:
             raise NumericalError(
                 "The solver cannot vouch for its answer: the network's control is too far from the best one. "
                 "Try a higher effort."
             )
         mean, *ends = (origin + math.log(part) / self.curvature for part in (value.mean, *value.interval))
-        slope, rounding = 1 / abs(self.curvature * value.mean), 4 * torch.finfo(self.x.dtype).eps * abs(mean)
-        return replace(
-            bar,
-            value=Estimate(mean, slope * value.stderr, (min(ends), max(ends))).widened(rounding),
-            sampling=slope * bar.sampling,
-            time_step=slope * bar.time_step,
-        )
+        bar = bar.mapped(mean, ends, 1 / (self.curvature * value.mean))
+        return replace(bar, value=bar.value.widened(4 * torch.finfo(self.x.dtype).eps * abs(mean)))

@@ -12,7 +12,7 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.moments import Moments
 from deepkac.pde.error_bar.step_bias import step_bias
 from deepkac.pde.error_bar.weighting import Sample, learn_weighting, weighted
-from deepkac.pde.paths import Grid, even_times, increments, subdivided
+from deepkac.pde.paths import Grid, even_times, simulate, subdivided
 from deepkac.pde.pilot import Pilot
 from deepkac.pde.proposal import Proposal, proposed
 
@@ -65,9 +65,10 @@ class Driverless:
         )
 
     def _draw(self, paths: int, noise: Noise, proposal: Proposal | None) -> tuple[Sample, Grid]:
-        dw, times = increments(self.equation, self.times, paths, noise), self.times[:, None].expand(-1, paths)
-        grid, draws = proposed(Grid(times, dw, times[:1], range(1)), proposal, noise)
-        return Sample(self._g(grid), None, draws), grid
+        grid = Grid.stepping(self.equation, self.times[:, None].expand(-1, paths), noise)
+        grid, draws = proposed(grid, proposal, noise)
+        return Sample(g := self._g(grid), 0 * g, draws), grid
 
     def _g(self, grid: Grid) -> Tensor:
-        return self.equation.g(grid.cross(self.equation, 0, self.x.expand(grid.dw.shape[1], -1))).double()
+        start = self.x.expand(grid.dw.shape[1], -1)
+        return self.equation.g(simulate(self.equation, start, grid.times, grid.dw)[-1]).double()

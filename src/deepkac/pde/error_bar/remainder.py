@@ -10,7 +10,8 @@ from deepkac.core.ranks import mean_over_ranks
 from deepkac.pde.calculus import dot, exponential_mean, tail_sums, unit
 from deepkac.pde.equation import Equation
 from deepkac.pde.error_bar.samplers import Trail
-from deepkac.pde.error_bar.weighting import RARE_WEIGHT
+from deepkac.pde.error_bar.weighting import RARE_WEIGHT, weighted
+from deepkac.pde.proposal import Draws
 
 _POINTS = 2048
 
@@ -22,15 +23,10 @@ class Remainder:
     direction is not: a random one gives the likely remainder, and those that f can single out give a range.
     """
 
-    def __init__(self, equation: Equation, trail: Trail, path_weights: Tensor | None, noise: Noise) -> None:
-        """`path_weights` (B,) are those of importance sampling, if any."""
-        nodes, paths = (
-            len(trail.t),
-            min(trail.t.shape[1], max(32, _POINTS * (1 if path_weights is None else 4) // len(trail.t))),
-        )
-        shares = (
-            torch.ones_like(trail.t[0, :paths]) if path_weights is None else path_weights[:paths].to(trail.t)
-        )
+    def __init__(self, equation: Equation, trail: Trail, draws: Draws | None, noise: Noise) -> None:
+        nodes, points = len(trail.t), _POINTS if draws is None else 4 * _POINTS
+        paths = min(trail.t.shape[1], max(32, points // nodes))
+        shares = weighted(torch.ones_like(trail.t[0]), draws)[:paths].to(trail.t)
         parts = (trail.t, trail.x, trail.y, trail.z, trail.discounts, trail.weights)
         t, x, self.y, self.z, gamma, self.steps = (part[:, :paths].flatten(0, 1) for part in parts)
         self.t, self.x = t, x
@@ -39,16 +35,16 @@ class Remainder:
         weights, self.nodes = self.steps * shares.repeat(nodes) / paths, nodes
         self.base, self.weights = f.detach(), (gamma * weights).double().nan_to_num(0.0, 0.0, 0.0)
         self.tilt_energy = float(mean_over_ranks(weights @ dot(self.tilt, self.tilt)))
+        rates = (-self.growth * self.steps).view(nodes, -1) * nodes
+        self.stiffness = float(mean_over_ranks(rates.quantile(0.99)))  # −∂f/∂y times a step, times the steps
 
         # An error that Γ has magnified on its way back to the start was smaller where it arose.
         self.shape = 1 / gamma.clamp(min=1)
         self.exposure = float(
             mean_over_ranks(weights @ (gamma * self.shape).square().nan_to_num(0.0, 0.0, 0.0))
         )
-        terms, discounts = (
-            (part if path_weights is None else (part * path_weights).nan_to_num(0.0, 0.0, 0.0).to(t)).mean(1)
-            for part in (trail.terms[1:], trail.discounts)
-        )
+        terms, discounts = (weighted(part, draws).mean(1).to(t) for part in (trail.terms[1:], trail.discounts))
+        self.last_discount = float(mean_over_ranks(discounts[-1]))
         self.mean_error = (tail_sums(terms) / discounts).nan_to_num(0.0, 0.0, 0.0).repeat_interleave(paths)
         self.typical_error = float(mean_over_ranks(tail_sums(terms).square().mean().sqrt()))
         # A rare path's error is nothing like the usual one, and its own later terms are the only guide to it.
@@ -64,7 +60,7 @@ class Remainder:
         return float(mean_over_ranks(self.weights @ (self._gaps(0.0, z_step) + self._gaps(0.0, -z_step)))) / 2
 
     def range(self, y_variance: float, z_variance: float) -> tuple[float, float]:
-        """The error in y is taken as the same everywhere or, if that gives less, from each path's own terms."""
+        """The error in y is the same everywhere or, if that gives less, taken from each path's own terms."""
         z_steps = [
             sign * self._z_error(z_variance) * direction for direction in self.directions for sign in (1, -1)
         ]

@@ -1,20 +1,18 @@
 """Paths on each of which an answer, corrected by one Newton step, gives an estimate of u at the start."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
+from deepkac.pde.error_bar.bar import ROUNDING, ErrorBar
 from deepkac.pde.error_bar.weighting import Sample
 from deepkac.pde.pilot import Pilot
 from deepkac.pde.proposal import Proposal
-lazy from deepkac.pde.error_bar.interval import ErrorBar
-
-ROUNDING = 4 * torch.finfo(torch.float32).eps  # networks work in float32
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Checks:
 
     trail: Trail
     step_effects: Tensor
-    martingale_effects: Tensor | None
+    martingale_effects: Tensor
     probe_squares: Tensor
     quadrature_squares: Tensor
 
@@ -52,11 +50,11 @@ class Draw(NamedTuple):
 class Sampler(ABC):
     """Draws estimates of u(t, x), for one number t and one point x (d,), with steps halved `level` times."""
 
-    first_level = 0
-    last_level = 4
+    first_level, last_level = 0, 4
     has_twins = False
-    rounding = ROUNDING  # of the estimates' mean
     is_linear = False  # whether its estimates leave no remainder
+    rounding = ROUNDING  # as a share of the estimates' mean
+    most_stiffness = math.inf  # the greatest −T·∂f/∂y that it can follow
 
     def __init__(self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> None:
         self.equation, self.pilot, self.t, self.x = answer.equation, pilot, t, x
@@ -68,6 +66,10 @@ class Sampler(ABC):
     ) -> Draw: ...
 
     @abstractmethod
+    def corrections(self, t: Tensor, x: Tensor, level: int, noise: Noise) -> Tensor:
+        """Estimates of u − û at the points t (B,), x (B, d) of a trail; NaN if the answer is no function."""
+
+    @abstractmethod
     def nodes(self, level: int) -> int:
         """How often a path evaluates f."""
 
@@ -76,23 +78,30 @@ class Sampler(ABC):
         """The paths that cost about as much as the PDE's residual at so many `points`."""
 
     @abstractmethod
+    def _batch_on_a_cpu(self, level: int) -> int: ...
+
     def batch(self, level: int) -> int:
-        """Paths at a time on a CPU: enough to hide Python's overhead, and few enough to bound memory."""
+        """Paths at a time: enough to hide Python's overhead, and few enough to bound memory."""
+        return max(16, self._batch_on_a_cpu(level) * (1 if self.equation.device.type == "cpu" else 32))
 
-    def corrections(self, t: Tensor, x: Tensor, noise: Noise) -> Tensor | None:
-        """Estimates of u − û at many points t (B,), x (B, d), if the sampler can start from those."""
-        return None
-
-    def finished(self, bar: ErrorBar) -> ErrorBar:
-        """The error bar of u, from that of the estimates' mean."""
-        return bar
-
-    def own_value(self) -> float:
-        """About the estimates' mean."""
-        return self.raw_value()
+    def is_blind_when_stiff(self, level: int) -> bool:
+        """Whether steps that are longer than f takes to act may hide their own effect."""
+        return True
 
     def raw_value(self) -> float:
         """The answer's uncorrected u(t, x)."""
         if isinstance(self.answer, PathAnswer):
             return self.answer.raw_value()
         return float(self.answer.evaluate(self.x.new_full((1,), self.t), self.x[None])[0])
+
+    # A sampler that estimates a function of u overrides these three.
+
+    def own_value(self) -> float:
+        return self.raw_value()
+
+    def gain(self, change: float) -> float:
+        """What such a change in a path's payoff does to its estimate."""
+        return change
+
+    def finished(self, bar: ErrorBar) -> ErrorBar:
+        return bar

@@ -1,7 +1,7 @@
 """Learns from trial paths how to sample: where the noise should go, and how far to trust û's martingale."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,8 +20,13 @@ class Sample(NamedTuple):
     """Estimates (B,) under the plain law, a part of each whose mean is zero, and where the paths lie."""
 
     values: Tensor
-    martingale: Tensor | None
+    martingale: Tensor
     draws: Draws | None
+
+    @classmethod
+    def joined(cls, samples: Sequence[Sample]) -> Sample:
+        values, martingales, draws = zip(*samples, strict=True)
+        return cls(torch.cat(values), torch.cat(martingales), Draws.joined(draws))
 
 
 @dataclass(frozen=True)
@@ -34,9 +39,7 @@ class Weighting:
     far_variance: float = 0.0  # what paths too rare for plain sampling add, as f's curvature weighs them
 
     def estimates(self, sample: Sample) -> Tensor:
-        values = (
-            sample.values if sample.martingale is None else sample.values + self.returned * sample.martingale
-        )
+        values = sample.values + self.returned * sample.martingale if self.returned else sample.values
         return values if sample.draws is None else self.centre + weighted(values - self.centre, sample.draws)
 
 
@@ -51,7 +54,7 @@ def weighted(values: Tensor, draws: Draws | None) -> Tensor:
 def learn_weighting(
     draw: Callable[[Proposal], Sample], first: Proposal, *, curvature: float = 0.0, gain: float = 2.0
 ) -> Weighting:
-    """The mixture with the least variance; or none, if plain paths are safe and it would not `gain` enough."""
+    """The mixture with the least variance; none if plain paths are safe and it would not `gain` enough."""
     sample = draw(first)
     assert sample.draws is not None
     is_rare = sample.draws.log_weights < math.log(RARE_WEIGHT)
@@ -75,24 +78,16 @@ def learn_weighting(
 def _fitted(sample: Sample, proposal: Proposal | None) -> tuple[Weighting, Tensor]:
     """The centre and the martingale's share that suit this proposal or the plain law, and the errors left."""
     assert sample.draws is not None
-    weights = sample.draws.log_weights.exp()
-    values = sample.values.nan_to_num(0.0, 0.0, 0.0)
-    weights = (
-        weights * sample.values.isfinite() if proposal is None else (weights * sample.values.isfinite()) ** 2
-    )
-
-    def centred(column: Tensor) -> Tensor:
-        return column - weights @ column / weights.sum()
-
-    returned, martingale = 0.0, 0 * values
-    if sample.martingale is not None:
-        martingale = sample.martingale.nan_to_num(0.0, 0.0, 0.0)
-        slope = -(weights * centred(martingale)) @ centred(values) / (weights @ centred(martingale).square())
-        returned = float(slope.nan_to_num(0.0, 0.0, 0.0).clamp(0, 1))
-        returned = round(returned) if min(returned, 1 - returned) < 0.05 else returned
-    values = values + returned * martingale
-    centre = float(weights @ values / weights.sum())
-    return Weighting(proposal, centre, returned), (values - centre).where(sample.values.isfinite(), math.nan)
+    is_finite = sample.values.isfinite()
+    weights = (sample.draws.log_weights * (1 if proposal is None else 2)).exp() * is_finite
+    columns = torch.stack([sample.values, sample.martingale]).nan_to_num(0.0, 0.0, 0.0)
+    means = columns @ weights / weights.sum()
+    values, martingale = columns - means[:, None]
+    slope = -(weights * martingale) @ values / (weights @ martingale.square())
+    returned = float(slope.nan_to_num(0.0, 0.0, 0.0).clamp(0, 1))
+    returned = round(returned) if min(returned, 1 - returned) < 0.05 else returned
+    errors = (values + returned * martingale).where(is_finite, math.nan)
+    return Weighting(proposal, float(means[0] + returned * means[1]), returned), errors
 
 
 def _improved(sample: Sample, used: Proposal, first: Proposal) -> tuple[Weighting, Tensor]:

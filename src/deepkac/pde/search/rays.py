@@ -28,6 +28,7 @@ class Sightings:
     size: Tensor
     level: Tensor
     sharp: Tensor  # a kink, a jump or a spike, rather than a steep slope
+    thin: Tensor  # a spike that only one or two points met
 
     def __len__(self) -> int:
         return len(self.size)
@@ -43,7 +44,7 @@ class Sightings:
 
 
 def cast_rays(equation: Equation, start: Tensor, times: Tensor, noise: Noise) -> Tensor:
-    """States (N + 1, LEVELS + 1, R, d). Some rays add random noise, and the others push single coordinates."""
+    """States (N + 1, LEVELS + 1, R, d). Some rays add random noise, and others push single coordinates."""
     dim, size = equation.noise_dim, max(equation.dim, equation.noise_dim)
     count = max(4, min(128, 2**13 // size, 2**21 // (size * len(times))))
     groups = torch.arange(min(dim, count), device=start.device)[:, None]
@@ -74,26 +75,48 @@ def sight(
     points = between(equation, ends[:-1].flatten(0, 1), ends[1:].flatten(0, 1), shares)
     values = field(times[dates].repeat_interleave(_POINTS), points.flatten(0, 1)).view(-1, _POINTS).double()
 
+    sharp, first, last, size, thin = _features(values, torch.finfo(rays.dtype).eps)
+    rows = torch.arange(len(values), device=dates.device)
+    found = Sightings(
+        dates, points[rows, first], points[rows, last], size, rows // ends.shape[1], sharp, thin
+    )
+    return found[size > 0], values.view(LEVELS, -1, _POINTS)
+
+
+def _features(values: Tensor, eps: float) -> tuple[Tensor, ...]:
+    """Of each row's chief feature: if it is sharp, its first and last point, its size, and if it is thin."""
     slopes, fourth, sixth = (values.diff(n=order).abs().nan_to_num(0.0, 0.0) for order in (1, 4, 6))
     (steepest, steep_at), (sudden, sudden_at) = slopes.max(1), fourth.max(1)
-    nearby = values.abs().nan_to_num(0.0, 0.0).unfold(1, 5, 1).amax(-1).take_along_dim(sudden_at[:, None], 1)
-    rounding = 30 * fourth.median(1).values + 100 * torch.finfo(rays.dtype).eps * nearby[:, 0]
-    # Rounding inside the function, as in cos(x + 50), shows on the rays that move it quickly.
-    ordinary = values[: ends.shape[1]].nan_to_num(0.0, 0.0, 0.0)
-    rounding += (
-        10 * sixth[: len(ordinary)].median(1).values.quantile(0.7).minimum(3e-4 * ordinary.std())
-        + 5e-5 * ordinary.diff().abs().sum(1).median()
+    window = values.nan_to_num(0.0, 0.0, 0.0).take_along_dim(
+        sudden_at[:, None] + torch.arange(5).to(sudden_at), 1
     )
+    rounding = 30 * fourth.median(1).values + 100 * eps * window.abs().amax(1)
+    # Rounding inside the function, as in cos(x + 50), shows on those near rays that move it quickly.
+    near = len(values) // LEVELS
+    inner = (
+        sixth[:near].median(1).values.quantile(0.7).minimum(3e-4 * values[:near].nan_to_num(0, 0, 0).std())
+    )
+    rounding += 10 * inner + 5e-5 * slopes[:near].sum(1).median()
     # On a smooth function each further difference is smaller, and across a kink or a jump it is larger.
     sharp = (sudden > rounding) & (sixth.amax(1) > sudden)
-    first, rows = sudden_at.where(sharp, steep_at), torch.arange(len(values), device=dates.device)
-    last = first + torch.where(sharp, 4, 1)
     # A spike lies inside its five points, so the bracket ends at the one that differs most.
-    window = values.take_along_dim((first[:, None] + torch.arange(5).to(first)).minimum(last[:, None]), 1)
-    last = (first + (window - window[:, :1]).abs().nan_to_num(0.0, 0.0).argmax(1)).minimum(last)
-    size = sudden.where(sharp, steepest * _POINTS)
-    found = Sightings(dates, points[rows, first], points[rows, last], size, rows // ends.shape[1], sharp)
-    return found[size > 0], values.view(LEVELS, -1, _POINTS)
+    changes = (window - window[:, :1]).abs()
+    first, last = sudden_at.where(sharp, steep_at), (sudden_at + changes.argmax(1)).where(sharp, steep_at + 1)
+    return (
+        sharp,
+        first,
+        last,
+        sudden.where(sharp, steepest * _POINTS),
+        sharp & (3 * changes[:, -1] < changes.amax(1)) & (sudden > 2.5 * changes.amax(1)),
+    )
+
+
+def has_spike(values: Tensor) -> bool:
+    """Whether, along the last axis, the values leave their trend and return to it within a few points."""
+    middle, sides = values[..., 3:-3], (values[..., :-6], values[..., 6:])
+    heights = torch.minimum(*((middle - side).abs() for side in sides)).nan_to_num(0.0, 0.0)
+    usual = values.diff().abs().nan_to_num(0.0, 0.0).median(-1, keepdim=True).values
+    return bool((heights > 3 * (sides[0] - sides[1]).abs() + 100 * usual + 1e-5 * middle.abs()).any())
 
 
 def normals(field: Field, t: Tensor, found: Sightings, spread: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,9 +11,11 @@ from deepkac.core.errors import NumericalError
 from deepkac.core.noise import Noise
 from deepkac.pde.calculus import dot
 from deepkac.pde.equation import Equation
+from deepkac.pde.paths import even_times
+from deepkac.pde.search.explore import Typical
 from deepkac.pde.timeline import Timeline
 
-TIMES = 2**16
+_TIMES = 2**16
 _MOST_BREAKS = 4096
 _NEGLIGIBLE = 3e-5  # of u's scale: a pulse that one parabola misses by less needs no break
 _CHUNK_NUMBERS = 2**20
@@ -21,9 +23,9 @@ _CHUNK_NUMBERS = 2**20
 type Signal = Callable[[Tensor, Tensor], Tensor]  # of times and the indices of points, in units of 1 / T
 
 
-def scan_time(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, noise: Noise) -> Timeline:
-    """The timeline of the equation at the first few of the points x (B, d), with y and z (m,). `scale` is u's."""
-    times = torch.linspace(0, equation.horizon, TIMES + 1, dtype=torch.float64).to(x)
+def scan_time(equation: Equation, x: Tensor, typical: Typical, noise: Noise) -> Timeline:
+    """The timeline of the equation at the first few of the points x (B, d)."""
+    times = even_times(equation, 0.0, _TIMES)
     points = torch.arange(max(1, min(6, 200 // equation.dim)), device=x.device)
     jumps, pulses, rounding, activity = (
         [times[:0]],
@@ -31,7 +33,7 @@ def scan_time(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, 
         0.0,
         torch.zeros_like(times, dtype=torch.float64),
     )
-    for signal in _signals(equation, x, y, z, scale, noise):
+    for signal in _signals(equation, x, typical, noise):
         if not _reads_time(signal, times[: len(points)], points):
             continue
         values = _sampled(signal, times, points, _CHUNK_NUMBERS // equation.dim)
@@ -45,7 +47,7 @@ def scan_time(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, 
     return _timeline(torch.cat(jumps), torch.cat(pulses), rounding, times, activity)
 
 
-def _signals(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, noise: Noise) -> list[Signal]:
+def _signals(equation: Equation, x: Tensor, typical: Typical, noise: Noise) -> list[Signal]:
     process, horizon, spread = equation.process, equation.horizon, x.std(0)
     across = noise.normal(6, equation.dim) / (spread + (spread == 0)) / equation.dim**0.5
 
@@ -53,7 +55,7 @@ def _signals(equation: Equation, x: Tensor, y: float, z: Tensor, scale: float, n
         return horizon * process.sigma(t, x[i]).transposed_times(across[i]).square().sum(-1)
 
     return [
-        lambda t, i: equation.f(t, x[i], torch.full_like(t, y), z.expand(len(t), -1)) * (horizon / scale),
+        lambda t, i: typical.driver(equation, horizon / typical.scale)(t, x[i]),
         lambda t, i: horizon * dot(process.mu(t, x[i]), across[i]),
         variance,
     ]
@@ -114,13 +116,13 @@ def _located(signal: Signal, before: Tensor, after: Tensor, points: Tensor) -> T
 
 def _pulses(values: Tensor) -> Tensor:
     """Indices of the times that split each cell on which the continuous signal is far from a parabola."""
-    found, length = [], TIMES // 32
+    found, length = [], _TIMES // 32
     while length >= 4:
         cells = values.unfold(1, length + 1, length)
         s = torch.linspace(-1, 1, length + 1).to(values)
         parabola = torch.stack([s * (s - 1) / 2, 1 - s * s, s * (s + 1) / 2])
         gaps = (cells - cells[..., :: length // 2] @ parabola).abs()
-        is_rough = (gaps.mean(-1) * (length / TIMES) > _NEGLIGIBLE) & (
+        is_rough = (gaps.mean(-1) * (length / _TIMES) > _NEGLIGIBLE) & (
             gaps.amax(-1) > 0.1 * (cells.amax(-1) - cells.amin(-1))
         )
         if not len(starts := is_rough.any(0).nonzero()[:, 0] * length):

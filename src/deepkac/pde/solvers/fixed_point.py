@@ -130,7 +130,7 @@ class FixedPoint(LabelFitting):
 
 
 def _events(equation: Equation) -> list[list[float]] | None:
-    """The progress of brief events against the share of time that remains, as the network's clock takes it."""
+    """The progress of brief events against the share of time that remains, for the network's clock."""
     breaks, progress = equation.timeline.breaks, equation.timeline.progress
     if progress is None:
         return None

@@ -48,7 +48,7 @@ def labels_along_paths(
         signs,
         delta,
         pilot,
-        damped=pilot.abrupt,
+        damped=pilot.abrupt or pilot.stiffness > 64,
         strength=strength,
         with_gradients=pathwise,
     )

@@ -57,7 +57,7 @@ class MultilevelPicard(Solver):
     continuous g is differentiated along its path, which is d times less noisy. Work grows as about (3M)ⁿ.
 
     The interval adds to the sampling error the size of the last levels, for those left out, what paths
-    too rare to be drawn may add, and the effect of doubling the time step of a process that is not sampled exactly.
+    too rare to be drawn may add, and the effect of doubling the step of a process that is not exact.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class MultilevelPicard(Solver):
 
         found = terms(1)
         values, step_bias = found.sum(0), 0.0
-        bias = _truncation(found, samples, job.pilot.u_scale) + 2 * job.pilot.findings.rare_mass
+        bias = _truncation(found, samples, job.pilot.u_scale) + 2 * job.pilot.findings.far_mass
         if not equation.process.exact:
             step_bias = 1.5 * abs(float((values - terms(2).sum(0)).mean()))
         stderr, quantile = float(values.std()) / math.sqrt(replicates), stdtrit(replicates - 1, 0.975)
@@ -111,7 +111,9 @@ class MultilevelPicard(Solver):
 
 def _require_plain_sampling(pilot: Pilot) -> None:
     causes = {
-        "changes abruptly in time or in x": pilot.abrupt or pilot.findings.thin,
+        "changes abruptly in time or in x": pilot.abrupt
+        or pilot.findings.thin_driver
+        or pilot.findings.needle,
         "rewards a control for going far from where plain paths go": pilot.findings.has_barrier,
     }
     for cause, holds in causes.items():
