@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from deepkac.core.errors import DeepkacError, NumericalError
-from deepkac.core.estimate import Estimate
+from deepkac.core.estimate import Estimate, reconciled
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.appraisal.appraise import appraise
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.logarithm import Exponential, LogEquation, common_sign
-from deepkac.pde.pilot import run_pilot
+from deepkac.pde.pilot import Pilot, run_pilot
 from deepkac.pde.solution import Solution
 from deepkac.pde.solvers.base import Job, Solver
 
 _WIDE = 1e-2  # a relative half-width at which the equation's other form is worth a try
 _HEAVY_TAIL = 2.0  # g's standard deviation over its mean
+_MEANINGLESS = 10  # a half-width this many times u's scale
 _STIFF = 3.5  # T·|∂f/∂y|, by whose exponential f can multiply u
 
 
@@ -38,15 +39,7 @@ def best_attempt(method: Solver, job: Job, tolerance: float | None) -> tuple[Sol
         solved.append((attempt(method, tried[-1], tolerance), tried[-1]))
     solution, chosen = min(solved, key=lambda pair: pair[0].value.half_width)
     solution.diagnostics["attempts"] = float(len(tried))
-    return replace(solution, value=reconciled(solution.value, [each.value for each, _ in solved])), chosen
-
-
-def reconciled(narrowest: Estimate, estimates: list[Estimate]) -> Estimate:
-    """Of two intervals that do not meet one is wrong, and it may be the narrower. The result holds both."""
-    lows, highs = zip(*(estimate.interval for estimate in estimates), strict=True)
-    if max(lows) <= min(highs):
-        return narrowest
-    return Estimate((min(lows) + max(highs)) / 2, narrowest.stderr, (min(lows), max(highs)))
+    return replace(solution, value=reconciled([each.value for each, _ in solved])), chosen
 
 
 def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
@@ -63,12 +56,13 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
             answer, pilot, 0.0, equation.x0, effort=job.effort, seed=job.seed, tolerance=tolerance
         )
         value, driverless = bar.value, bar.driverless
+        _require_meaning(value, driverless, pilot, answer)
         diagnostics |= {
             name: float(part) for name, part in vars(bar).items() if not isinstance(part, Estimate)
         }
     else:
         value = answer.estimate
-        driverless = Driverless(equation, pilot.process_steps, 0.0, equation.x0, job.seed).estimate
+        driverless = Driverless(equation, pilot, 0.0, equation.x0, job.seed).estimate
     return Solution(
         raw_value=answer.raw_value(),
         driverless_value=driverless,
@@ -79,6 +73,15 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
         recipe=None,
         **appraise(answer, value, pilot, job.effort, job.seed),
     )
+
+
+def _require_meaning(value: Estimate, driverless: Estimate, pilot: Pilot, answer: FunctionAnswer | PathAnswer) -> None:
+    size = max(pilot.u_scale + float(pilot.g[-1].abs().mean()), abs(driverless.mean))
+    if value.half_width > _MEANINGLESS * size and value.half_width > abs(value.mean) / 2 and not isinstance(answer, Exponential):
+        raise NumericalError(
+            f"The solver cannot vouch for its answer: the value is only known to be {value}, which says nothing "
+            f"beside g's size of {size:.2g}. Try a higher effort."
+        )
 
 
 def _forms(job: Job) -> Iterator[Job]:

@@ -25,10 +25,9 @@ from deepkac.pde.appraisal.nesting import (
     shaken,
 )
 from deepkac.pde.calculus import value_and_gradient
-from deepkac.pde.dates import paths_on, substeps_for
 from deepkac.pde.error_bar.budget import error_bar
 from deepkac.pde.logarithm import as_solved
-from deepkac.pde.pilot import Traits, traits_from
+from deepkac.pde.pilot import Traits, pilot_from
 from deepkac.pde.points import batch_of, in_chunks
 from deepkac.pde.problem import PDE
 
@@ -103,13 +102,10 @@ class Solution:
             raise InputError(f"estimate takes one point; got {len(times)}. Call it once for each.")
         if times[0] >= equation.horizon:
             return Estimate.around(float(equation.g(places)), 0.0)
-        start, place, steps = float(times), places[0].clone(), self.traits.process_steps
+        start, place = float(times), places[0].clone()
         with probing():
-            traits = traits_from(as_solved(function).equation, steps, start, place, seed)
-            dates = torch.linspace(start, equation.horizon, 5).to(place)
-            noise, substeps = equation.noise(seed, "check"), substeps_for(4, steps)
-            paths = paths_on(equation, place.expand(64, -1), dates, substeps, noise)[0]
-        inherited = inherited_error(equation, dates, paths)
+            traits = pilot_from(as_solved(function).equation, self.traits.process_steps, start, place, seed)
+        inherited = inherited_error(equation, traits.t[:, 0], traits.x[:, :64])
         try:
             with probing():
                 value = error_bar(function, traits, start, place, effort=effort, seed=seed).value

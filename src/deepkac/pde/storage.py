@@ -20,7 +20,8 @@ from deepkac.pde.appraisal.footprint import Footprint, Tube
 from deepkac.pde.appraisal.nesting import probing
 from deepkac.pde.equation import Equation
 from deepkac.pde.fingerprint import fits, region_of, values_at
-from deepkac.pde.pilot import Traits, check_functions
+from deepkac.pde.pilot import Traits
+from deepkac.pde.preflight import check_functions
 from deepkac.pde.problem import PDE
 
 FORMAT, VERSION = "deepkac solution", 2

@@ -1,6 +1,5 @@
 """All that a solution finds out about its function once training is over."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from deepkac.core.estimate import Estimate
@@ -10,22 +9,18 @@ from deepkac.pde.appraisal.clouds import Cloud, training_clouds
 from deepkac.pde.appraisal.footprint import Footprint
 from deepkac.pde.appraisal.nesting import inherited_error
 from deepkac.pde.fingerprint import draw_probes
-from deepkac.pde.pilot import Traits
+from deepkac.pde.pilot import Pilot, Traits
 
 
-def appraise(
-    answer: Answer,
-    value: Estimate,
-    traits: Traits,
-    effort: str,
-    seed: int,
-    also_trained: Sequence[Cloud] = (),
-) -> dict[str, Any]:
-    """These fields of a `Solution`. `also_trained` holds any paths of training but the plain and steered."""
+def appraise(answer: Answer, value: Estimate, traits: Traits, effort: str, seed: int) -> dict[str, Any]:
+    """These fields of a `Solution`. A whole `Pilot` also brings the far places that its search found."""
     equation = answer.equation
-    clouds = [*training_clouds(answer, traits, seed), *also_trained]
+    clouds = training_clouds(answer, traits, seed)
+    if isinstance(traits, Pilot) and traits.findings.goal:  # its paths are led there, as training's are
+        clouds.append(Cloud.around(equation, traits.t[:, 0], traits.x))
     inherited = max(inherited_error(equation, cloud.t, cloud.x[:, :64]) for cloud in clouds)
     visited = [(cloud.t[:, None].expand(cloud.x.shape[:2]), cloud.x) for cloud in clouds[1:]]
+    visited += [traits.findings.places] if isinstance(traits, Pilot) else []
     return {
         "value": widened(value, inherited),
         "accuracy": accuracy_of(answer, traits, effort, seed),

@@ -84,20 +84,31 @@ def _corrections(
     answer: SmoothAnswer, traits: Traits, t: Tensor, x: Tensor, probes: int, noise: Noise
 ) -> _Corrections:
     equation, points = answer.equation, len(t)
-    grid = Grid.lattice(equation, t.repeat(_REPEATS), _NODES, traits.process_steps, noise)
+    draw_grid = Grid.strata if traits.abrupt else Grid.lattice
+    grid = draw_grid(equation, t.repeat(_REPEATS), _NODES, traits.process_steps, noise)
     signs = noise.normal(len(grid.weighted), _REPEATS * points, equation.noise_dim + 1).sign_()
-    delta = probe_time(answer, PROBE_SHARE)
-    trip = walk(answer, x.repeat(_REPEATS, 1), grid, signs, delta, steered=traits.steered)
-    gamma, weights = trip.discounts[1:-1].double(), grid.weights[1:].double()
+    start, delta = x.repeat(_REPEATS, 1), probe_time(answer, PROBE_SHARE)
+    trip = walk(
+        answer,
+        start,
+        grid,
+        signs,
+        delta,
+        steered=traits.steered,
+        fastest_tilt=traits.fastest_tilt,
+        damped=traits.abrupt,
+    )
+    nodes = slice(grid.weighted.start, grid.weighted.stop, grid.weighted.step)
+    gamma, weights = trip.discounts[nodes].double(), trip.weights[nodes].double()
 
     # The paths from a point share their probes, whose noise then largely drops out of their variance.
     signs = noise.normal(2, len(weights), 1, points, equation.noise_dim).sign_()
     signs = signs.expand(-1, -1, _REPEATS, -1, -1).flatten(1, 3)
-    times, places = (trip.stacked(name)[1:].flatten(0, 1) for name in ("t", "x"))
+    times, places = (trip.stacked(name)[nodes].flatten(0, 1) for name in ("t", "x"))
     terms = twin_residuals(answer, times, places, signs, probes).view(2, *weights.shape) * gamma * weights
     squares, variance = _moments(terms.sum(1) + trip.terms[-1])
     variances = torch.stack([variance, _moments(terms.sum(1))[1]])
-    # A sum over half the nodes has about four times the quadrature's noise.
+    # A sum over half of a lattice has about four times the quadrature's noise.
     quadrature = _moments(terms[:, ::2].sum(1) - terms[:, 1::2].sum(1))[1] / 3
     exposure = (gamma.square() * weights).sum(0).view(_REPEATS, -1).mean(0)
     return _Corrections(squares, *(variances - quadrature.minimum(0.75 * variances.abs())) / exposure)

@@ -34,12 +34,14 @@ def labels_along_paths(
     equation, horizon = answer.equation, answer.equation.horizon
     # Tilted paths go where u(0, x0) is decided. Most run untilted for a while, to where the process goes.
     begin = horizon * (1.2 * noise.uniform(paths) - 0.3).clamp(min=0)
-    start = advance(equation, equation.starts(paths, noise), 0 * begin, begin, pilot.process_steps, noise)
+    lead = pilot.findings.goal and pilot.findings.goal.tilt(paths, noise)
+    start = advance(equation, equation.starts(paths, noise), 0 * begin, begin, pilot.process_steps, noise, lead)
     grid = Grid.strata(equation, begin, count, pilot.process_steps, noise)
+    count = len(grid.weighted)
     signs = noise.normal(count, paths, equation.noise_dim + 1).sign_()
     delta, pathwise = probe_time(answer, _PROBE_SHARE), not pilot.labels_by_ratio
     trip = walk(
-        answer, start, grid, signs, delta, steered=pilot.steered, strength=strength, with_gradients=pathwise
+        answer, start, grid, signs, delta, steered=pilot.steered, fastest_tilt=pilot.fastest_tilt, damped=pilot.abrupt, strength=strength, with_gradients=pathwise
     )
 
     t, x, u, gradient = (
@@ -53,7 +55,9 @@ def labels_along_paths(
         g_gradient = value_and_gradient(equation.g, trip.arrivals[-1])[1]
         gradient += _pathwise(trip, grid, g_gradient - trip.end_gradient)
     else:
-        gradient += equation.process.sigma(t, x).gradient_from(_likelihood_ratio(trip, grid, horizon))
+        sigma = equation.process.sigma(t, x)
+        change = sigma.gradient_from(_likelihood_ratio(trip, grid, horizon))
+        gradient += change if equation.process.multiplicative else change * sigma.audibility()
 
     # Points count by the time that they stand for, and early ones more: they are the least tilted.
     early = 0.6 ** torch.arange(count, dtype=t.dtype, device=t.device)[:, None]
@@ -83,7 +87,7 @@ def _pathwise(trip: Walk, grid: Grid, at_end: Tensor) -> Tensor:
             corrections.append(carried)
         else:
             # Without the tilt's own feedback, a strong f makes each correction overshoot.
-            weight = grid.weights[index, :, None]
+            weight = trip.weights[index, :, None]
             damping = (node.feedback[:, None] * weight / 2).clamp(-1.5, 0.15).exp()
             carried = (carried * damping).addcmul_(node.residual_gradient, weight).mul_(damping)
     return torch.cat(corrections[::-1])
