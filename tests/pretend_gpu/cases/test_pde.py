@@ -98,6 +98,7 @@ EQUATIONS = {
     "correlation": heat(
         process=dk.Brownian(0.0, [2.0, 0.5], correlation=0.6), gradient_driver=lambda t, x, y, p: p[:, 0]
     ),
+    "no noise": heat(process=dk.Brownian(0.0, [1.0, 0.0]), x0=torch.ones(2)),
     "a kink": heat(terminal=lambda x: x.amax(-1)),
     "a jump": heat(terminal=lambda x: (x[:, 0] > 0).to(x), driver=lambda t, x, y, z: -y / 10),
     "CIR in float64": heat(process=dk.CIR(1.0, 0.04, 0.1), x0=torch.full((2,), 0.04, dtype=torch.float64)),

@@ -11,7 +11,8 @@ from deepkac.core.noise import Noise
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.appraisal.squares import MeanSquare, Squares, cross_products
 from deepkac.pde.calculus import dot, tail_sums
-from deepkac.pde.dates import even_dates, paths_on, substeps_for
+from deepkac.pde.dates import paths_on, substeps_for
+from deepkac.pde.paths import even_times
 from deepkac.pde.pilot import Traits
 
 _DATES, _REPEATS = 24, 8
@@ -24,7 +25,7 @@ def dated_squares(
 ) -> Squares:
     """With about so many `evaluations` of the network, on the answer's own dates if it has any."""
     equation = answer.equation
-    dates = answer.dates if isinstance(answer, PathAnswer) else even_dates(equation, _DATES)
+    dates = answer.dates if isinstance(answer, PathAnswer) else even_times(equation, 0.0, _DATES)
     branches = 2 * _REPEATS * len(dates)
     count = max(32, evaluations // branches)
     date = torch.arange(count, device=equation.device) * (len(dates) - 1) // count
