@@ -84,6 +84,16 @@ def test_it_is_within_a_factor_of_two(kind, error):
         assert 0.5 < statistics.median(getattr(each, name) for each in stated) / true[name] < 2
 
 
+def test_a_brief_payment_at_a_slightly_wrong_pace_is_not_taken_for_an_error_in_z():
+    def u(t, x, power=1):
+        return x[:, 0] + 5 * ((0.501 - t) / 0.001).clamp(0, 1) ** power
+
+    pde = benchmark(u, lambda t, x, y, z: 5000 * ((t > 0.5) & (t < 0.501)))
+    answer = Given(Equation(pde), lambda t, x: u(t, x, 2) + 0.02 * ERRORS["linear"](t, x))
+    stated = accuracy_of(answer, run_pilot(answer.equation, 0), "quick", 0)
+    assert 1 / 3 < stated.z / Scorer(pde).errors(answer)["z"] < 3
+
+
 def test_an_exact_answer_is_stated_to_be_right_to_rounding():
     def constant(t, x):
         return 3 + 0 * (t + x[:, 0])

@@ -8,11 +8,11 @@ import torch
 from deepkac.pde.answer import Answer, FunctionAnswer, PathAnswer, SmoothAnswer
 from deepkac.pde.appraisal.dated import dated_squares
 from deepkac.pde.appraisal.smooth import smooth_squares
-from deepkac.pde.effort import batch_factor
+from deepkac.pde.effort import EFFORTS, batch_factor
 from deepkac.pde.logarithm import as_solved
-from deepkac.pde.pilot import Traits
+from deepkac.pde.pilot import Pilot, Traits
 
-_EVALUATIONS = {"quick": 18_000, "default": 180_000, "thorough": 1_500_000}
+_EVALUATIONS = 0.45  # of the network, for each point that the error bar gets
 _DATED_FACTOR = 3  # the published solvers train for longer, and an increment is cheaper than a residual
 
 
@@ -36,13 +36,14 @@ def accuracy_of(answer: Answer, traits: Traits, effort: str, seed: int) -> Accur
     if not isinstance(answer, FunctionAnswer | PathAnswer):
         return None
     equation = answer.equation
-    evaluations, noise = int(_EVALUATIONS[effort] * batch_factor(equation)), equation.noise(seed, "accuracy")
+    evaluations = int(_EVALUATIONS * EFFORTS[effort].points * batch_factor(equation))
+    noise = equation.noise(seed, "accuracy")
     solved = as_solved(answer) if isinstance(answer, FunctionAnswer) else answer
     if isinstance(solved, SmoothAnswer):
         squares = smooth_squares(solved, traits, evaluations, noise, in_logs=solved is not answer)
     else:
         squares = dated_squares(answer, traits, _DATED_FACTOR * evaluations, noise)
-    u, z = squares.likely_errors(equation.horizon * _usual_ratio(equation.noise_dim, traits.rough))
+    u, z = squares.likely_errors(equation.horizon * _usual_ratio(equation.noise_dim, traits))
     return Accuracy(_relative(u, squares.u), _relative(z, squares.z))
 
 
@@ -52,9 +53,12 @@ def _relative(error: float, mean_square: float) -> float:
     return max(error / size, torch.finfo(torch.float32).eps / 4)
 
 
-def _usual_ratio(noise_dim: int, rough: bool) -> float:
+def _usual_ratio(noise_dim: int, traits: Traits) -> float:
     """E(u − û)² over T·E|z − ẑ|². It is ½ for an error that is linear in x, and less for a finer one.
 
     Errors are finer in few dimensions, and near a kink or a jump.
     """
-    return min(0.5, max(0.13, 0.09 * noise_dim**0.33)) * (0.55 if rough else 1.0)
+    has_jump = isinstance(traits, Pilot) and traits.labels_by_ratio
+    return min(0.5, max(0.13, 0.09 * noise_dim**0.33)) * (
+        (0.25 if has_jump else 0.55) if traits.rough else 1.0
+    )

@@ -80,7 +80,7 @@ class Footprint:
 
     def __init__(self, equation: Equation, tubes: list[Tube]) -> None:
         self.equation = equation
-        self.tubes = [Tube(*(part.to(equation.x0) for part in tube)) for tube in tubes]
+        self.tubes = [Tube(*(part.to(equation.x0).contiguous() for part in tube)) for tube in tubes]
 
     @classmethod
     def of(cls, equation: Equation, clouds: list[Cloud]) -> Footprint:

@@ -13,7 +13,8 @@ from deepkac.core.noise import Noise
 from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.appraisal.probing import PROBE_SHARE, evaluations_a_point, probes_needed, twin_residuals
 from deepkac.pde.appraisal.squares import MeanSquare, Squares, cross_products
-from deepkac.pde.paths import Grid, advance
+from deepkac.pde.equation import Equation
+from deepkac.pde.paths import Grid, advance, increments
 from deepkac.pde.pilot import Traits
 from deepkac.pde.residual import probe_time, walk
 
@@ -84,8 +85,7 @@ def _corrections(
     answer: SmoothAnswer, traits: Traits, t: Tensor, x: Tensor, probes: int, noise: Noise
 ) -> _Corrections:
     equation, points = answer.equation, len(t)
-    draw_grid = Grid.strata if traits.abrupt else Grid.lattice
-    grid = draw_grid(equation, t.repeat(_REPEATS), _NODES, traits.process_steps, noise)
+    grid = _grid(equation, traits, t, noise)
     signs = noise.normal(len(grid.weighted), _REPEATS * points, equation.noise_dim + 1).sign_()
     start, delta = x.repeat(_REPEATS, 1), probe_time(answer, PROBE_SHARE)
     trip = walk(
@@ -106,12 +106,31 @@ def _corrections(
     signs = signs.expand(-1, -1, _REPEATS, -1, -1).flatten(1, 3)
     times, places = (trip.stacked(name)[nodes].flatten(0, 1) for name in ("t", "x"))
     terms = twin_residuals(answer, times, places, signs, probes).view(2, *weights.shape) * gamma * weights
+    exposure = (gamma.square() * weights).sum(0).view(_REPEATS, -1).mean(0)
+    if traits.abrupt:
+        squares, variance = _paired_moments(terms.sum(1) + trip.terms[-1])
+        return _Corrections(squares, variance / exposure, _paired_moments(terms.sum(1))[1] / exposure)
     squares, variance = _moments(terms.sum(1) + trip.terms[-1])
     variances = torch.stack([variance, _moments(terms.sum(1))[1]])
     # A sum over half of a lattice has about four times the quadrature's noise.
     quadrature = _moments(terms[:, ::2].sum(1) - terms[:, 1::2].sum(1))[1] / 3
-    exposure = (gamma.square() * weights).sum(0).view(_REPEATS, -1).mean(0)
     return _Corrections(squares, *(variances - quadrature.minimum(0.75 * variances.abs())) / exposure)
+
+
+def _grid(equation: Equation, traits: Traits, t: Tensor, noise: Noise) -> Grid:
+    """Where the equation is abrupt the quadrature's noise is large, so paths share their times in pairs."""
+    if not traits.abrupt:
+        return Grid.lattice(equation, t.repeat(_REPEATS), _NODES, traits.process_steps, noise)
+    half = Grid.strata(equation, t.repeat(_REPEATS // 2), _NODES, traits.process_steps, noise)
+    dw = torch.cat([half.dw, increments(equation, half.times, half.times.shape[1], noise)], 1)
+    return Grid(half.times.repeat(1, 2), dw, half.weights.repeat(1, 2), half.weighted)
+
+
+def _paired_moments(twins: Tensor) -> tuple[Tensor, Tensor]:
+    """As `_moments`, with the square from paths on other times, and the variance from those on the same."""
+    pairs = twins.view(2, 2, _REPEATS // 2, -1)
+    first, second = pairs.mean(1)
+    return cross_products(first, second), pairs.diff(dim=1).prod(0)[0].mean(0) / 2
 
 
 def _moments(twins: Tensor) -> tuple[Tensor, Tensor]:
