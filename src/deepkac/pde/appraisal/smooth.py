@@ -22,6 +22,7 @@ LAST_TIME = 0.999  # of the horizon; at T itself z may be infinite
 _AT_THE_START = 0.4  # the share of points at t = 0, without which early errors in z would count too little
 _REPEATS, _NODES, _TRIAL_POINTS = 4, 17, 96
 _FEWEST_POINTS = 12
+_BRIEF = 0.005  # of the horizon
 _CHUNK_NUMBERS = 2**19
 
 
@@ -108,6 +109,7 @@ def _corrections(
     terms = twin_residuals(answer, times, places, signs, probes).view(2, *weights.shape) * gamma * weights
     exposure = (gamma.square() * weights).sum(0).view(_REPEATS, -1).mean(0)
     if traits.abrupt:
+        terms += gamma * _missed_changes(answer, grid, times, places)
         squares, variance = _paired_moments(terms.sum(1) + trip.terms[-1])
         return _Corrections(squares, variance / exposure, _paired_moments(terms.sum(1))[1] / exposure)
     squares, variance = _moments(terms.sum(1) + trip.terms[-1])
@@ -124,6 +126,17 @@ def _grid(equation: Equation, traits: Traits, t: Tensor, noise: Noise) -> Grid:
     half = Grid.strata(equation, t.repeat(_REPEATS // 2), _NODES, traits.process_steps, noise)
     dw = torch.cat([half.dw, increments(equation, half.times, half.times.shape[1], noise)], 1)
     return Grid(half.times.repeat(1, 2), dw, half.weights.repeat(1, 2), half.weighted)
+
+
+def _missed_changes(answer: SmoothAnswer, grid: Grid, t: Tensor, x: Tensor) -> Tensor:
+    """What ∂ₜû at one node misses of û's change over a stratum so brief that x hardly moves."""
+    edges = grid.times[:: 2 * grid.stride]
+    before, after = (answer.evaluate(ends.flatten(), x)[0] for ends in (edges[:-1], edges[1:]))
+    lengths = edges.diff(dim=0)
+    missed = (after - before).view_as(lengths) - answer.derivatives(t, x)[2].view_as(lengths) * grid.weights[
+        1::2
+    ]
+    return missed * (lengths < _BRIEF * answer.equation.horizon)
 
 
 def _paired_moments(twins: Tensor) -> tuple[Tensor, Tensor]:
