@@ -16,13 +16,13 @@ from deepkac.pde.error_bar.control import ControlledMean
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.error_bar.moments import Moments
 from deepkac.pde.error_bar.remainder import Remainder
-from deepkac.pde.error_bar.samplers import Checks, Draw, Sampler
+from deepkac.pde.error_bar.samplers import ROUNDING, Checks, Draw, Sampler
 from deepkac.pde.error_bar.step_bias import StepBias, step_bias
 from deepkac.pde.error_bar.weighting import RARE_WEIGHT, Sample, far_variance, learn_weighting, weighted
 from deepkac.pde.proposal import Draws, Proposal
 
-ROUNDING = 4 * torch.finfo(torch.float32).eps  # of the value; networks work in float32
 _FEWEST_PATHS = 512
+_BRANCHED_PATHS = 1024
 _MOST_CONTRACTION = 2.0
 
 
@@ -48,7 +48,7 @@ class Survey:
         self.sampler, self.driverless = sampler, driverless
         self.equation, self.pilot, self.own_value = sampler.equation, sampler.pilot, sampler.own_value()
         self.noises = (self.equation.noise(seed, "error bar", rank(), batch) for batch in itertools.count())
-        self.level, self.earlier_effects = sampler.first_level, None
+        self.level, self.earlier_effects, self.y_variance = sampler.first_level, None, math.inf
         trial = self.equation.noise(seed, "trial")  # the same on every rank, so that they all decide alike
         self.weighting = learn_weighting(
             lambda proposal: self._trial(sampler, self.level, proposal, points, trial),
@@ -70,10 +70,13 @@ class Survey:
             self._draw_until(max(256, self._paths_for(points) // 16), checked=True)
             if not self._step_is_too_long(points):
                 self._draw_until(self._paths_for(points // 3))
-            if not self._step_is_too_long(points) or self.level == last_level:
+            if not self._is_finite():  # shorter steps cure an overshoot at once, or not at all
+                last_level = min(last_level, sampler.first_level + 2)
+            if not self._step_is_too_long(points) or self.level >= last_level:
                 break
             self.level, self.earlier_effects = self.level + 1, self.step_effects if self._is_finite() else None
         self.extend(points)
+        self._measure_y_error()
 
     @torch.no_grad()
     def extend(self, points: int) -> None:
@@ -81,9 +84,8 @@ class Survey:
         self._draw_until(self._paths_for(points))
         if not self._is_finite():
             raise NumericalError(
-                "Some paths gave no finite value, even with short steps. Either the solution blows up before "
-                "the horizon, which should then be shortened, or f, g or the process is not finite somewhere "
-                "that paths reach: clamp the argument of any log, root or division."
+                "Some paths gave no finite value, even with short steps. If f, g or the process takes a log or "
+                "a root, or divides, clamp the argument. Otherwise try a higher effort."
             )
         self.mean.balance()
 
@@ -93,8 +95,7 @@ class Survey:
         remainder, linearisation = self._linearisation()
         stderr = math.hypot(self.mean.stderr, step.stderr)
         mean = self.mean.mean + step.correction + remainder
-        rounding = ROUNDING * abs(mean) + self.equation.timeline.rounding * (abs(mean) + self.pilot.spread)
-        bias = linearisation + step.allowance + rounding
+        bias = linearisation + step.allowance + self.sampler.rounding * abs(mean)
         bar = ErrorBar(
             Estimate.around(mean, stderr, quantile=values.quantile, bias=bias),
             self.driverless.estimate,
@@ -104,7 +105,9 @@ class Survey:
             values.count,
             self.sampler.nodes(self.level),
         )
-        return self.sampler.finished(bar)
+        bar = self.sampler.finished(bar)
+        lost_in_time = self.equation.timeline.rounding * (abs(bar.value.mean) + self.pilot.spread)
+        return replace(bar, value=bar.value.widened(lost_in_time))
 
     def _remainder(self) -> tuple[float, float, float, float]:
         """What Newton's step likely leaves, the least and the most, and their size beside the error's."""
@@ -117,11 +120,28 @@ class Survey:
         common = most - (self.weighting.far_variance if self.weighting.proposal else 0.0)
         likely = max(signal - max(self.quadrature_squares.mean, 0.0), 0.0)
         y_error = math.hypot(values.mean - self.own_value, math.sqrt(most), self.remainder.typical_error)
-        centre, (low, high) = self.remainder.likely(likely), self.remainder.range(common, most)
+        centre, (low, high) = self.remainder.likely(likely), self.remainder.range(min(common, self.y_variance), most)
         # Each of Newton's steps shrinks the error by about this factor, if it converges at all.
         contraction = max(-low, high) / (y_error + 100 * ROUNDING * abs(values.mean) or 1.0)
         self.y_error = y_error
         return centre, low, high, contraction
+
+    @torch.no_grad()
+    def _measure_y_error(self) -> None:
+        """The paths' variance only bounds û's squared error. Where that costs width, measure it.
+
+        It is the mean product of two independent corrections from the same point.
+        """
+        _, low, high, _ = self._remainder()
+        if max(-low, high) < max(self.mean.stderr, 1e-3 * abs(self.mean.mean)):
+            return
+        noise = next(self.noises)
+        if points := self.remainder.sensitive_points(_BRANCHED_PATHS, self.squares.mean, noise):
+            first, second = (self.sampler.corrections(*points, noise) for _ in range(2))
+            if first is not None and second is not None:
+                (products := Moments()).add(first * second)
+                if products.is_finite:
+                    self.y_variance = 2 * (max(products.mean, 0) + 2 * products.stderr)
 
     def _linearisation(self) -> tuple[float, float]:
         """The likely remainder of Newton's step, and how far from it the true one may be."""
@@ -136,7 +156,7 @@ class Survey:
 
     def _step_bias(self) -> StepBias:
         resolved = self.pilot.stiffness < self.sampler.nodes(self.level)
-        return step_bias(self.step_effects, self.earlier_effects, irregular=self.pilot.irregular, resolved=resolved)
+        return step_bias(self.step_effects, self.earlier_effects, irregular=self.pilot.irregular, resolved=resolved, exact=self.equation.process.exact)
 
     def _step_is_too_long(self, points: int) -> bool:
         if not self._is_finite():
@@ -145,7 +165,7 @@ class Survey:
         effect = abs(self.step_effects.mean) - 2 * self.step_effects.stderr
         # Sums that agree prove little while a step is longer than f takes to act.
         is_blind = self.pilot.stiffness > 2 * self.sampler.nodes(self.level) and self.earlier_effects is None
-        if not is_blind and effect <= final_stderr + ROUNDING * abs(self.own_value):
+        if not is_blind and effect <= final_stderr + self.sampler.rounding * abs(self.own_value):
             return False
         # Shorter steps cannot mend what the network got wrong, unless it only seems so because of them.
         centre, low, high, contraction = self._remainder()
@@ -166,7 +186,7 @@ class Survey:
             missing, share = paths - self.values.count, 1.0
             if not checked:
                 values = self.mean.adjusted
-                if values.count >= _FEWEST_PATHS and values.stderr < ROUNDING * abs(self.own_value) / 2:
+                if values.count >= _FEWEST_PATHS and values.stderr < self.sampler.rounding * abs(self.own_value) / 2:
                     break
                 # As in multilevel Monte Carlo, the correction gets paths in proportion to its spread.
                 spread = self._step_bias().stderr ** 2 * self.step_effects.count
