@@ -106,7 +106,7 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
         answer=answer,
         traits=pilot.traits,
         recipe=None,
-        **appraise(answer, value, pilot, job.effort, job.seed, [pilot.findings.places]),
+        **appraise(answer, value, pilot, job.effort, job.seed),
     )
 
 

@@ -34,6 +34,7 @@ class Traits:
     rough: bool  # whether g has kinks or jumps
     steered: bool  # whether ∂f/∂z changes quickly along a path
     fastest_tilt: float  # the drift of the noise that a far goal may need, beyond the usual limit
+    abrupt: bool  # whether the equation changes too quickly along a path for a few random times to follow
 
 
 @dataclass(frozen=True)
@@ -47,30 +48,11 @@ class Pilot(Traits):
     f: Tensor
     labels_by_ratio: bool  # a jump in g or f rules out derivatives along paths
     spread: float  # of g and T·f over the paths' ends
-    process_jumps: bool
-    brief: bool
+    process_jumps: bool  # whether μ or σ jumps in x
+    irregular: bool  # whether the time step's bias may be of order √h
     exact_curvature: float  # c, if f = a(t, x) + b(t, x)·z + c|z|²/2; otherwise 0
     difficulty: Difficulty
     findings: Findings
-
-    @property
-    def stiffness(self) -> float:
-        """The greatest −T·∂f/∂y."""
-        return self.findings.stiffness
-
-    @property
-    def irregular(self) -> bool:
-        """Whether the time step's bias may be of order √h."""
-        return self.process_jumps or self._has_sharp_driver
-
-    @property
-    def abrupt(self) -> bool:
-        """Whether the equation changes too quickly along a path for a few random times to follow."""
-        return self.brief or self._has_sharp_driver
-
-    @property
-    def _has_sharp_driver(self) -> bool:
-        return self.findings.sharp_driver and (self.stiffness > 16 or self.findings.thin_driver)
 
     @property
     def u_scale(self) -> float:
@@ -157,7 +139,7 @@ def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: N
         look = _Look(equation, *_paths(equation, begin, start, steps, noise, findings.goal))
 
     kind = Smoothness.JUMPS if look.hides_slope else terminal_smoothness(equation, look.x)
-    f_jumps = driver_jumps(equation, *look.arguments)
+    f_jumps, jumps = driver_jumps(equation, *look.arguments), process_jumps(equation, look.t, look.x, probing)
     difficulty = Difficulty.of(
         equation, [part[-2:].flatten(0, 1) for part in look.arguments], look.spread, noise
     )
@@ -180,8 +162,9 @@ def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: N
         f=look.f,
         spread=look.spread,
         labels_by_ratio=f_jumps or kind == Smoothness.JUMPS,
-        process_jumps=process_jumps(equation, look.t, look.x, probing),
-        brief=equation.timeline.brief,
+        process_jumps=jumps,
+        irregular=jumps or findings.abrupt_driver,
+        abrupt=equation.timeline.brief or findings.abrupt_driver,
         exact_curvature=exact_curvature(equation, t, x, typical.y, typical.scale, probing),
         difficulty=difficulty,
         findings=findings,

@@ -13,12 +13,13 @@ from deepkac.core.noise import Noise
 from deepkac.pde.answer import Answer, FunctionAnswer, SmoothAnswer
 from deepkac.pde.equation import Equation
 from deepkac.pde.logarithm import as_solved
+from deepkac.pde.paths import increments, simulate, subdivided
 from deepkac.pde.pilot import Traits
 from deepkac.pde.problem import Box
 from deepkac.pde.residual import limited
 
 WIDENING = 3.0
-_DATES = 16
+_DATES, _BLOCK = 16, 4
 _WEAK_TILT = 0.05  # T·|∂f/∂z|², up to which steered paths stay among the plain ones
 
 
@@ -59,8 +60,8 @@ def training_clouds(answer: Answer, traits: Traits, seed: int) -> list[Cloud]:
     guide = as_solved(answer) if isinstance(answer, FunctionAnswer) else None
     if not isinstance(guide, SmoothAnswer):
         return [plain]
-    sample = t[:-1].repeat_interleave(16), plain.x[:-1, :16].flatten(0, 1), t.diff().repeat_interleave(16)
-    if equation.horizon * _tilt(guide, traits, *sample).square().sum(-1).mean() < _WEAK_TILT:
+    sample = t[:-1].repeat_interleave(16), plain.x[:-1, :16].flatten(0, 1)
+    if equation.horizon * _tilt(guide, *sample).square().sum(-1).mean() < _WEAK_TILT:
         return [plain]
     count = max(64, count // 4)
     begin = torch.cat([t.new_zeros(count), equation.horizon * noise.uniform(count)])
@@ -82,43 +83,39 @@ def _paths(
     A twin's extra noise is a drift over a block of steps, so that Itô's correction does not hold it back.
     """
     states, bends = [torch.cat(_starts(equation, count, noise))], []
+    length = 1 if equation.process.exact else _BLOCK
     for index in range(_DATES):
-        share = (2 * index + 1) / _DATES**2
-        blocks, length = (1, 1) if equation.process.exact else (math.ceil(share * traits.process_steps), 4)
-        steps = blocks * length
-        t, h = dates[index].expand(count), (dates[index + 1] - dates[index]).expand(count)
-        dw = noise.normal(steps, count, equation.noise_dim) * (h[:, None] / steps).sqrt()
-        extra = (WIDENING - 1) * dw.unflatten(0, (blocks, length)).mean(1).repeat_interleave(length, 0)
+        edges = dates[index : index + 2]
+        if not equation.process.exact:
+            blocks = math.ceil((2 * index + 1) / _DATES**2 * traits.process_steps)
+            edges = equation.timeline.with_brief(subdivided(edges, blocks)[:, None]).unique()
+        times = subdivided(edges, length)
+        dw, shares = increments(equation, times, count, noise), (times - times[0]) / (times[-1] - times[0])
+        extra = (WIDENING - 1) * dw.unflatten(0, (-1, length)).mean(1).repeat_interleave(length, 0)
         if guide is not None and begin is not None:
-            x, span = states[-1][:count], ((t + h - begin).clamp(min=0).minimum(h) / steps)[:, None]
-            tilt = _tilt(guide, traits, t, x, h)
+            t, h, x = times[0].expand(count), (times[-1] - times[0]).expand(count), states[-1][:count]
+            spans = (shares.diff()[:, None] * (t + h - begin).clamp(min=0).minimum(h))[..., None]
+            tilt = limited(_tilt(guide, t, x), h, traits.fastest_tilt)
             if traits.steered:
-                ahead = _cross(equation, t, x, h, dw + tilt * span)[-1]
-                tilt = torch.lerp(tilt, _tilt(guide, traits, t + h, ahead, h), 0.5)
-            dw = dw + (push := tilt * span)
+                ahead = simulate(equation, x, times, dw + tilt * spans)[-1]
+                tilt = torch.lerp(tilt, limited(_tilt(guide, t + h, ahead), h, traits.fastest_tilt), 0.5)
+            dw = dw + (push := tilt * spans)
             # Feedback can pull paths apart, as noise does. A late start must not count as that.
-            extra[:, : count // 2] += (WIDENING - 1) * (push[: count // 2] - push[: count // 2].mean(0))
-        passed = _cross(equation, t.repeat(2), states[-1], h.repeat(2), torch.cat([dw, dw + extra], 1))
-        means = torch.stack([equation.process.chart(x[:count]).nanmean(0) for x in passed])
-        line = torch.lerp(means[0], means[-1], torch.linspace(0, 1, steps + 1).to(means)[:, None])
-        bends.append((means - line).abs().amax(0).nan_to_num(0.0, 0.0))
-        states.append(passed[-1])
+            early = push[:, : count // 2]
+            extra[:, : count // 2] += (WIDENING - 1) * (early - early.mean(1, keepdim=True))
+        passed = simulate(equation, states[-1], times, torch.cat([dw, dw + extra], 1))
+        means = equation.process.chart(passed[:, :count]).nanmean(1)
+        bends.append(
+            (means - torch.lerp(means[0], means[-1], shares[:, None])).abs().amax(0).nan_to_num(0, 0)
+        )
+        states.append(passed[-1].clone())
     x, wide = torch.stack(states).chunk(2, 1)
     return x, wide, torch.stack(bends)
 
 
-def _cross(equation: Equation, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> list[Tensor]:
-    states = [x]
-    for step, increment in enumerate(dw):
-        states.append(equation.process.step(t + h * (step / len(dw)), states[-1], h / len(dw), increment))
-    return states
-
-
-def _tilt(guide: SmoothAnswer, traits: Traits, t: Tensor, x: Tensor, h: Tensor) -> Tensor:
+def _tilt(guide: SmoothAnswer, t: Tensor, x: Tensor) -> Tensor:
     y, gradient = guide.evaluate(t, x)
-    return limited(
-        guide.equation.linearised(t, x, y, guide.equation.z(t, x, gradient))[2], h, traits.fastest_tilt
-    )
+    return guide.equation.linearised(t, x, y, guide.equation.z(t, x, gradient))[2]
 
 
 def _starts(equation: Equation, count: int, noise: Noise) -> tuple[Tensor, Tensor]:

@@ -9,12 +9,12 @@ from deepkac.core.errors import NumericalError, choose
 from deepkac.core.estimate import reconciled
 from deepkac.pde.answer import FunctionAnswer, PathAnswer, SmoothAnswer
 from deepkac.pde.effort import EFFORTS, ErrorBarBudget, batch_factor
+from deepkac.pde.error_bar.bar import ErrorBar
 from deepkac.pde.error_bar.by_increments import ByIncrements
 from deepkac.pde.error_bar.by_residuals import ByResiduals
 from deepkac.pde.error_bar.cole_hopf import ByColeHopf, Flat
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.error_bar.interval import Survey
-from deepkac.pde.error_bar.bar import ErrorBar
 from deepkac.pde.error_bar.samplers import Sampler
 from deepkac.pde.logarithm import Exponential
 from deepkac.pde.pilot import Pilot, pilot_from

@@ -43,7 +43,9 @@ class ByIncrements(Sampler):
     ) -> None:
         super().__init__(answer, pilot, t, x)
         self.tilted, self.fastest_tilt, self.edges = tilted, pilot.fastest_tilt, self._edges()
-        steps = max(pilot.process_steps, _IRREGULAR_STEPS * pilot.irregular, min(pilot.stiffness / 8, 256))
+        steps = max(
+            pilot.process_steps, _IRREGULAR_STEPS * pilot.irregular, min(pilot.findings.stiffness / 8, 256)
+        )
         cells = len(self.edges) - 1
         self.first_level = max(1, math.ceil(math.log2(steps / min(cells, _CELLS))))
         self.last_level = max(self.first_level + 1, int(math.log2(_MOST_STEPS / cells)))
@@ -55,8 +57,8 @@ class ByIncrements(Sampler):
             edges = subdivided(self.answer.dates, -(-8 // (len(self.answer.dates) - 1)))
         else:
             edges = even_times(equation, self.t, _CELLS)
-        if pilot.irregular or pilot.stiffness > 32:
-            halvings = range(5, int(math.log2(min(max(pilot.stiffness, 64), 2**20))) + 2)
+        if pilot.irregular or pilot.findings.stiffness > 32:
+            halvings = range(5, int(math.log2(min(max(pilot.findings.stiffness, 64), 2**20))) + 2)
             early = [self.t + (equation.horizon - self.t) / 2**halving for halving in halvings]
             edges = torch.cat([edges, edges.new_tensor(early)]).unique()
         return equation.timeline.merged(edges[:, None]).unique()

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from deepkac.core.errors import NumericalError
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
-from deepkac.pde.error_bar.by_increments import ByIncrements, Sums
 from deepkac.pde.error_bar.bar import ErrorBar
+from deepkac.pde.error_bar.by_increments import ByIncrements, Sums
 from deepkac.pde.paths import Grid
 from deepkac.pde.pilot import Pilot
 

@@ -142,7 +142,7 @@ class Survey:
 
     @property
     def _stiffness_of_a_step(self) -> float:
-        in_x = self.pilot.stiffness * self.pilot.findings.sharp_driver
+        in_x = self.pilot.findings.stiffness * self.pilot.findings.sharp_driver
         return max(in_x, self.tally.remainder.stiffness) / self.sampler.nodes(self.level)
 
     @property

@@ -43,7 +43,9 @@ class Remainder:
         self.exposure = float(
             mean_over_ranks(weights @ (gamma * self.shape).square().nan_to_num(0.0, 0.0, 0.0))
         )
-        terms, discounts = (weighted(part, draws).mean(1).to(t) for part in (trail.terms[1:], trail.discounts))
+        terms, discounts = (
+            weighted(part, draws).mean(1).to(t) for part in (trail.terms[1:], trail.discounts)
+        )
         self.last_discount = float(mean_over_ranks(discounts[-1]))
         self.mean_error = (tail_sums(terms) / discounts).nan_to_num(0.0, 0.0, 0.0).repeat_interleave(paths)
         self.typical_error = float(mean_over_ranks(tail_sums(terms).square().mean().sqrt()))

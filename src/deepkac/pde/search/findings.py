@@ -44,3 +44,8 @@ class Findings:
     curvature: float  # of f in z, over long distances
     goal: Goal | None
     has_barrier: bool  # whether a control's far gain lies beyond places that are worse than staying
+
+    @property
+    def abrupt_driver(self) -> bool:
+        """Whether a path can cross, between two random times, a place where f does much."""
+        return self.sharp_driver and (self.stiffness > 16 or self.thin_driver)
