@@ -184,7 +184,7 @@ def _paths(
     goal: Goal | None = None,
 ) -> tuple[Tensor, Tensor]:
     t = even_times(equation, begin, _DATES)[:, None].repeat(1, len(start))
-    states, lead = [start], goal and goal.tilt(len(start), noise)
+    states, lead = [start], goal.tilt(len(start), noise) if goal else None
     for now, then in pairwise(t):
         states.append(advance(equation, states[-1], now, then, max(1, process_steps // _DATES), noise, lead))
     x = torch.stack(states)

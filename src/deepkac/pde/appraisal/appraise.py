@@ -5,7 +5,7 @@ from typing import Any
 from deepkac.core.estimate import Estimate
 from deepkac.pde.answer import Answer
 from deepkac.pde.appraisal.accuracy import accuracy_of
-from deepkac.pde.appraisal.clouds import training_clouds
+from deepkac.pde.appraisal.clouds import Cloud, training_clouds
 from deepkac.pde.appraisal.footprint import Footprint
 from deepkac.pde.appraisal.nesting import inherited_error
 from deepkac.pde.fingerprint import draw_probes

@@ -38,7 +38,7 @@ def error_bar(
     """u(t, x), corrected on fresh paths, with an interval. `pilot` is that of the equation as solved."""
     summary: Summary = Survey.error_bar
     if isinstance(answer, Exponential):
-        answer, summary = answer.logarithm, _from_logs(answer, pilot, t, x, seed)
+        summary, answer = _from_logs(answer, pilot, t, x, seed), answer.logarithm
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
     budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
     driverless = Driverless(answer.equation, pilot, t, x, seed)

@@ -111,7 +111,7 @@ class ByIncrements(Sampler):
         source, martingale, log_density = torch.zeros_like(gamma).repeat(3, 1)
         rows, memory = [], None
         dates = self._dates(grid.times[:-1, 0])
-        for step, (t, h, dw) in enumerate(zip(grid.times, grid.weights, grid.dw, strict=False)):
+        for step, (t, h, dw) in enumerate(zip(grid.times, grid.times.diff(dim=0), grid.dw, strict=False)):
             if step % every == 0:
                 if isinstance(answer, FunctionAnswer):
                     y, gradient = answer.evaluate(t, x)

@@ -50,7 +50,8 @@ class Draw(NamedTuple):
 class Sampler(ABC):
     """Draws estimates of u(t, x), for one number t and one point x (d,), with steps halved `level` times."""
 
-    first_level, last_level = 0, 4
+    first_level = 0
+    last_level = 4
     has_twins = False
     is_linear = False  # whether its estimates leave no remainder
     rounding = ROUNDING  # as a share of the estimates' mean

@@ -22,7 +22,7 @@ class Clock(nn.Module):
 
     def __init__(self, blur: float, events: list[list[float]] | None) -> None:
         super().__init__()
-        self.register_buffer("events", events and torch.tensor(events), persistent=False)
+        self.register_buffer("events", torch.tensor(events) if events else None, persistent=False)
         rows = [  # offset, slope, power, gain, shift
             [1.0, 0.0, 1.0, 1.0, 0.0],
             [1.0, 1.0, 1.0, 2.0, -3.0],

@@ -77,7 +77,7 @@ class FixedPoint(LabelFitting):
         self.network = Network(**shape)
         self.learner = StructuredFunction(
             job.equation,
-            rough=job.pilot.rough or job.equation.timeline.brief,
+            rough=job.pilot.rough or job.pilot.abrupt,
             faded=job.pilot.wild_start,
             width=shape["width"],
             depth=shape["depth"],

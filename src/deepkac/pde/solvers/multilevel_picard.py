@@ -111,9 +111,7 @@ class MultilevelPicard(Solver):
 
 def _require_plain_sampling(pilot: Pilot) -> None:
     causes = {
-        "changes abruptly in time or in x": pilot.abrupt
-        or pilot.findings.thin_driver
-        or pilot.findings.needle,
+        "changes abruptly in time or in x": pilot.abrupt or pilot.irregular or pilot.findings.needle,
         "rewards a control for going far from where plain paths go": pilot.findings.has_barrier,
     }
     for cause, holds in causes.items():
