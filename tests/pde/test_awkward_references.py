@@ -2,28 +2,24 @@
 
 import math
 import pickle
-from pathlib import Path
 
+import awkward
+import bench_awkward
 import numpy as np
 import pytest
 import torch
+from awkward.chance import Chance
+from awkward.equation import Equation
+from awkward.grid import Line, Reference, UnsettledError, solve
+from awkward.hiding import Units, hide
+from awkward.motions import MOTIONS
+from awkward.terms import Term
 from scipy.integrate import quad
 from scipy.special import i0e, i1e
 from scipy.stats import norm
 
 import deepkac as dk
 from deepkac.pde.solve import check
-
-with pytest.MonkeyPatch.context() as patch:
-    patch.syspath_prepend(Path(__file__).parents[2] / "scripts")
-    import awkward
-    import bench_awkward
-    from awkward.chance import Chance
-    from awkward.equation import Equation
-    from awkward.grid import Line, Reference, UnsettledError, solve
-    from awkward.hiding import Units, hide
-    from awkward.motions import MOTIONS
-    from awkward.terms import Term
 
 BRIEF = 1 / 20_000
 

@@ -3,7 +3,7 @@ import torch
 
 import deepkac as dk
 from deepkac.pde.equation import Equation
-from deepkac.pde.irregularity import terminal_irregularity
+from deepkac.pde.irregularity import terminal_smoothness
 from deepkac.pde.pilot import run_pilot
 from deepkac.pde.smoothness import Smoothness
 
@@ -47,7 +47,7 @@ def pilot_of(terminal, driver=None, seed=0):
 def test_kinks_and_jumps_are_found_even_where_paths_rarely_go_and_rounding_is_neither(seed):
     paths = pilot_of(lambda x: x[:, 0], seed=seed).x
     for kind, payoffs in PAYOFFS.items():
-        found = [terminal_irregularity(equation_of(payoff), paths)[0] for payoff in payoffs]
+        found = [terminal_smoothness(equation_of(payoff), paths) for payoff in payoffs]
         assert found == [kind] * len(payoffs)
 
 

@@ -10,6 +10,8 @@ from torch.special import ndtr
 import deepkac as dk
 from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
+from deepkac.pde.equation import Equation
+from deepkac.pde.pilot import run_pilot
 
 
 def quick(pde, **options):
@@ -169,25 +171,12 @@ def test_a_strong_control_problem():
     assert_true(quick(pde).value, pde.reference.value.mean, width=1e-2)
 
 
-@pytest.mark.parametrize("threshold", [3.3, 5.0])
-def test_a_rare_payoff_is_not_reported_as_surely_zero(threshold):
-    value = quick(heat(terminal=lambda x: (x[:, 0] > threshold).to(x))).value
-    assert abs(value.mean - ndtr(torch.tensor(-threshold)).item()) <= 2 * value.half_width < 1e-3
-
-
-def test_a_rare_jump_on_a_payoff_that_varies_is_allowed_for():
-    value = quick(heat(terminal=lambda x: x[:, 0] + 1000 * (x[:, 0] > 4.2))).value
-    assert abs(value.mean - 1000 * ndtr(torch.tensor(-4.2)).item()) <= 2 * value.half_width < 1
-
-
-def test_a_rare_running_payoff_is_not_reported_as_surely_zero():
-    pde = heat(terminal=lambda x: 0 * x[:, 0], driver=lambda t, x, y, z: (x[:, 0] - 4).relu())
-    assert 1e-5 < quick(pde, solver=dk.FixedPoint(steps=2)).value.interval[1] < 1e-1
-
-
-def test_estimate_allows_for_a_rare_running_payoff_that_training_never_came_near():
-    pde = heat(terminal=lambda x: 0 * x[:, 0], driver=lambda t, x, y, z: (x[:, 0] - 34).relu())
-    assert 1e-5 < quick(pde, solver=dk.FixedPoint(steps=2)).estimate(0, [30.0, 0.0]).interval[1] < 1e-1
+def test_estimate_searches_from_its_own_point():
+    pde = heat(terminal=lambda x: 1000.0 * (x[:, 0] > 34.2))
+    solution = quick(pde, solver=dk.FixedPoint(steps=2))
+    assert_true(
+        solution.estimate(0, [30.0, 0.0]), 1000 * ndtr(torch.tensor(-4.2).double()).item(), width=0.05
+    )
 
 
 def test_estimate_sees_a_jump_that_training_never_came_near():
@@ -221,10 +210,16 @@ def test_errors_do_not_depend_on_units(length, size, time):
     assert errors[1] == pytest.approx(errors[0], rel=0.5)
 
 
-def test_a_solution_that_blows_up_is_an_error():
-    pde = heat(terminal=lambda x: 2 + x[:, 0].sin() / 10, driver=lambda t, x, y, z: y.square())
-    with pytest.raises(dk.NumericalError, match=r"blows? up|diverged"):
-        quick(pde, solver=dk.FixedPoint(steps=12, paths=64))
+def test_a_solution_that_blows_up_is_refused_before_training(monkeypatch):
+    monkeypatch.delattr(dk.FixedPoint, "prepare")
+    with pytest.raises(dk.NumericalError, match="blows up"):
+        quick(heat(terminal=lambda x: 2 + x[:, 0].sin() / 10, driver=lambda t, x, y, z: y.square()))
+
+
+def test_a_population_that_grows_from_zero_stays_positive():
+    pde = heat(terminal=lambda x: x[:, 0].relu(), driver=lambda t, x, y, z: 8 * y * (1 - y))
+    run_pilot(equation := Equation(pde), 0)
+    assert equation.bounds == (0, math.inf)
 
 
 def test_a_process_that_explodes_is_an_error():

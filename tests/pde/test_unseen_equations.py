@@ -1,17 +1,10 @@
-import runpy
-from pathlib import Path
-
 import pytest
 import torch
+from unseen_equations import UNSEEN
 
 from deepkac.pde.solve import check
 
-SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "unseen_equations.py"))
-EQUATIONS = [
-    pytest.param(pde, id=f"{half.lower()}-{number}")
-    for half in ("TUNING", "HELD_OUT")
-    for number, pde in enumerate(SCRIPT[half].values())
-]
+EQUATIONS = [pytest.param(pde, id=name) for name, pde in UNSEEN.items()]
 
 
 @pytest.mark.parametrize("pde", EQUATIONS)

@@ -10,10 +10,12 @@ from deepkac.pde import catalogue
 from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.coordinates import Coordinates
 from deepkac.pde.equation import Equation
+from deepkac.pde.error_bar.by_increments import ByIncrements
+from deepkac.pde.error_bar.by_residuals import ByResiduals
+from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.error_bar.interval import Survey
-from deepkac.pde.error_bar.log_survey import LogSurvey
 from deepkac.pde.error_bar.moments import Moments
-from deepkac.pde.logarithm import Exponential, LogEquation
+from deepkac.pde.logarithm import LogEquation
 from deepkac.pde.pilot import run_pilot
 
 
@@ -32,11 +34,14 @@ class Given(SmoothAnswer):
         return u.detach(), *torch.autograd.grad(u.sum(), (x, t), materialize_grads=True)
 
 
-def bars(pde, u, seeds, points=10_000):
-    equation = Equation(pde)
+def bars(pde, u, seeds, points=10_000, sampler=ByResiduals):
+    equation = pde if isinstance(pde, Equation) else Equation(pde)
     pilot = run_pilot(equation, 0)
-    answer = Given(equation, pilot, u)
-    return [Survey(answer, pilot, 0.0, equation.x0, points, seed).error_bar() for seed in range(seeds)]
+    start = pilot, 0.0, equation.x0
+    paths = sampler(Given(equation, pilot, u), *start)
+    return [
+        Survey(paths, Driverless(equation, *start, seed), points, seed).error_bar() for seed in range(seeds)
+    ]
 
 
 def quadratic_control(strength, dim=1):
@@ -71,25 +76,23 @@ def discounted(terminal):
 
 
 @pytest.mark.parametrize(
-    ("terminal", "without_f"),
-    [(lambda x: x[:, 0].cos(), math.exp(-0.5)), (lambda x: x[:, 0].relu(), (2 * math.pi) ** -0.5)],
+    ("terminal", "without_f", "sampler"),
+    [
+        (lambda x: x[:, 0].cos(), math.exp(-0.5), ByResiduals),
+        (lambda x: x[:, 0].relu(), (2 * math.pi) ** -0.5, ByIncrements),
+    ],
     ids=["by residuals", "by increments"],
 )
-def test_errors_are_as_large_as_the_intervals_say(terminal, without_f, assert_calibrated, monkeypatch):
-    monkeypatch.setattr(Given, "rough", False)
-    found = bars(discounted(terminal), lambda t, x: x[:, 0].cos() * (t - 1).exp(), 64, points=1000)
+def test_errors_are_as_large_as_the_intervals_say(terminal, without_f, sampler, assert_calibrated):
+    found = bars(discounted(terminal), lambda t, x: x[:, 0].cos() * (t - 1).exp(), 64, 1000, sampler)
     assert_calibrated([bar.value for bar in found], math.exp(-0.1) * without_f)
     assert_calibrated([bar.driverless for bar in found], without_f)
 
 
 def test_errors_in_logs_are_as_large_as_the_intervals_say(assert_calibrated):
     equation = Equation(discounted(lambda x: x[:, 0].exp()))
-    logs = LogEquation(equation, 1.0)
-    pilot = run_pilot(logs, 0)
-    v = Given(logs, pilot, lambda t, x: x[:, 0] + (1 - t) * (0.4 + x[:, 0] / 200))
-    answer = Exponential(equation, sign=1.0, logarithm=v)
-    found = [LogSurvey(answer, pilot, 0.0, equation.x0, 1000, seed).error_bar() for seed in range(64)]
-    assert_calibrated([bar.value for bar in found], math.exp(0.4))
+    found = bars(LogEquation(equation, 1.0), lambda t, x: x[:, 0] + (1 - t) * (0.4 + x[:, 0] / 200), 64, 1000)
+    assert_calibrated([bar.exponentiated(1.0).value for bar in found], math.exp(0.4))
 
 
 def test_intervals_cover_a_poor_answer_for_which_sampling_error_alone_would_not():

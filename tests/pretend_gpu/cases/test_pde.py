@@ -6,11 +6,11 @@ import torch
 
 import deepkac as dk
 from deepkac.core import noise
-from deepkac.pde import catalogue
+from deepkac.pde import attempts, catalogue
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.effort import EFFORTS
 from deepkac.pde.equation import Equation
-from deepkac.pde.error_bar import interval, samplers
+from deepkac.pde.error_bar import budget, interval
 from deepkac.pde.pilot import run_pilot
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.options import SOLVERS
@@ -47,8 +47,9 @@ def few_and_equal_paths(monkeypatch, shared_draws):
     """Both devices then draw the same paths, so that their answers differ by rounding alone."""
     monkeypatch.setattr(noise, "_FEW", math.inf)
     monkeypatch.setitem(EFFORTS, "quick", EFFORTS["quick"]._replace(points=1, most_points=1))
-    monkeypatch.setattr(samplers._Residuals, "first_nodes", 8)
-    monkeypatch.setattr(interval, "_MOST_DOUBLINGS", 0)
+    monkeypatch.setattr(interval.Survey, "_may_halve", lambda *_: False)
+    monkeypatch.setattr(budget, "_WIDE", math.inf)
+    monkeypatch.setattr(attempts, "_WIDE", math.inf)
     monkeypatch.setattr(interval, "_FEWEST_PATHS", 256)
 
 
@@ -101,6 +102,11 @@ EQUATIONS = {
     "no noise": heat(process=dk.Brownian(0.0, [1.0, 0.0]), x0=torch.ones(2)),
     "a kink": heat(terminal=lambda x: x.amax(-1)),
     "a jump": heat(terminal=lambda x: (x[:, 0] > 0).to(x), driver=lambda t, x, y, z: -y / 10),
+    "a brief payment": heat(driver=lambda t, x, y, z: 1e3 * ((t > 0.3) & (t < 0.301))),
+    "a far goal": heat(
+        terminal=lambda x: -30.0 * (x[:, 0] > 6), driver=lambda t, x, y, z: -z.square().sum(-1) / 2
+    ),
+    "Heston": heat(process=dk.Heston(rate=1.0, level=0.04, volatility=0.2, correlation=-0.5), x0=[1.0, 0.04]),
     "CIR in float64": heat(process=dk.CIR(1.0, 0.04, 0.1), x0=torch.full((2,), 0.04, dtype=torch.float64)),
 }
 
@@ -113,7 +119,7 @@ def test_every_kind_of_equation_agrees_with_the_cpu(gpu, name):
     assert_agree(there.value, here.value)
 
 
-def test_a_rare_payoff_gets_its_plain_paths(gpu):
+def test_a_rare_payoff_is_found(gpu):
     value = solved(heat(terminal=lambda x: (x[:, 0] > 3.5).to(x)), device=gpu).value
     assert abs(value.mean - math.erfc(3.5 / 2**0.5) / 2) < 2.3 * value.half_width < 2e-3
 

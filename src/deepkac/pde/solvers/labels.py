@@ -34,8 +34,8 @@ def labels_along_paths(
     equation, horizon = answer.equation, answer.equation.horizon
     # Tilted paths go where u(0, x0) is decided. Most run untilted for a while, to where the process goes.
     begin = horizon * (1.2 * noise.uniform(paths) - 0.3).clamp(min=0)
-    lead = goal.tilt(paths, noise) if goal else None
     steps, goal = pilot.process_steps, pilot.findings.goal
+    lead = goal.tilt(paths, noise) if goal else None
     start = advance(equation, equation.starts(paths, noise), 0 * begin, begin, steps, noise, lead)
     grid = Grid.strata(equation, begin, count, steps, noise)
     count = len(grid.weighted)

@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+from deepkac.pde.error_bar.moments import Moments
+from deepkac.pde.error_bar.step_bias import step_bias
+
+
+def change(order, h):
+    """What halving a step of 2h does to a bias of h to this power, measured almost exactly."""
+    (moments := Moments()).add(h**order - (2 * h) ** order + 1e-7 * torch.tensor([-1.0, 1.0]).double())
+    return moments
+
+
+@pytest.mark.parametrize("order", [0.3, 0.5, 0.7, 1.0])
+@pytest.mark.parametrize("irregular", [False, True])
+def test_any_order_is_measured_and_allowed_for(order, irregular):
+    bias = step_bias(change(order, 0.1), change(order, 0.2), irregular=irregular, resolved=True, exact=False)
+    assert abs(0.1**order + bias.correction) <= bias.allowance <= 1.01 * 0.1**order
+
+
+@pytest.mark.parametrize("order", [0.5, 1.0])
+def test_with_one_halving_a_jump_in_a_coefficient_allows_for_order_one_half(order):
+    bias = step_bias(change(order, 0.1), None, irregular=True, resolved=True, exact=False)
+    assert abs(0.1**order + bias.correction) <= bias.allowance

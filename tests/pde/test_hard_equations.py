@@ -1,0 +1,132 @@
+"""Equations on which a plain method is confidently wrong. The benchmarks solve them at default effort."""
+
+import math
+from dataclasses import replace
+
+import awkward
+import pytest
+from bench_awkward import half_widths_off
+from hard_equations import HARD, bachelier, posed
+from scipy.stats import chi2, norm
+
+import deepkac as dk
+from deepkac.pde.effort import EFFORTS
+
+BARELY = dk.FixedPoint(steps=2, paths=64)  # where the correction does not need the network
+
+
+@pytest.fixture(autouse=True)
+def no_extra_paths(monkeypatch):
+    monkeypatch.setitem(EFFORTS, "quick", EFFORTS["quick"]._replace(most_points=0))
+
+
+def assert_true(pde, truth, width, solver=BARELY):
+    """Within two half-widths, which is at least 3.9 standard errors."""
+    value = dk.solve(pde, solver=solver, effort="quick").value
+    assert abs(value.mean - truth) <= 2 * value.half_width <= 2 * width * abs(truth)
+
+
+@pytest.mark.parametrize(
+    ("name", "width"),
+    {
+        "coupon": 1e-3,
+        "cover": 3e-2,
+        "far well": 1e-2,
+        "fourth moment": 3e-2,
+        "martingale": 3e-2,
+        "far call": 4e-2,
+        "five sigma": 4e-2,
+        "killing": 5e-2,
+        "absorbed": 6e-2,
+        "far origin": 1e-2,
+        "CIR bond": 1e-2,
+        "Heston": 5e-2,
+    }.items(),
+)
+def test_the_value_is_true_even_with_a_poor_network(name, width):
+    assert_true(HARD[name].pde, HARD[name].truth, width)
+
+
+def test_a_cheap_control_with_little_noise():
+    case = HARD["cheap control"]
+    assert_true(case.pde, case.truth, 2e-2, dk.FixedPoint(steps=36, paths=64, nodes=16, fits=12))
+
+
+def spike(x):
+    return x[:, 0] + 1e3 * ((x[:, 1] - 0.7).abs() < 5e-4)
+
+
+def burst(t, x):
+    return (1 + 99 * ((t > 0.3) & (t < 0.3001)).to(x))[:, None].expand_as(x)
+
+
+OTHERS = {
+    "any of many coordinates": (
+        posed(lambda x: (x.amax(-1) > 5).to(x), x0=[0.0] * 40),
+        -math.expm1(40 * math.log(norm.cdf(5))),
+        0.1,
+    ),
+    "outside a sphere": (
+        posed(lambda x: (x.square().sum(-1) > 80).to(x), x0=[0.0] * 20),
+        chi2.sf(80, 20),
+        0.3,
+    ),
+    "a thin spike": (posed(spike, x0=[0.0, 0.0]), norm.pdf(0.7), 0.3),
+    "a far source": (
+        posed(lambda x: 0 * x[:, 0], driver=lambda t, x, y, z: (x[:, 0] > 4).to(y)),
+        17 * norm.sf(4) - 4 * norm.pdf(4),
+        0.1,
+    ),
+    "a burst of volatility": (
+        posed(lambda x: x[:, 0].relu(), process=dk.Diffusion(lambda t, x: 0 * x, burst)),
+        math.sqrt(1.9999) * bachelier(0),
+        5e-2,
+    ),
+    "a far loss under a positive payoff": (
+        posed(lambda x: (2 * x[:, 0]).exp() - 1e7 * (x[:, 1] > 5), x0=[0.0, 0.0]),
+        math.exp(2) - 1e7 * norm.sf(5),
+        0.1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_others_of_the_same_kinds(name):
+    assert_true(*OTHERS[name])
+
+
+def test_a_far_goal_that_the_network_missed_is_never_left_out():
+    """With a discount no transform is exact, so the choice is a wide interval or none."""
+    pde = HARD["far well"].pde
+    pde = replace(pde, driver=lambda t, x, y, z: -z[:, 0].square() / 2 - y / 1000)
+    try:
+        interval = dk.solve(pde, solver=BARELY, effort="quick").value.interval
+    except dk.NumericalError as error:
+        interval, message = (-math.inf, math.inf), str(error)
+    assert interval[0] < -3.9
+    assert interval[0] > -math.inf or "blow" not in message
+
+
+def test_a_value_that_overflow_would_hide_is_refused():
+    with pytest.raises(dk.NumericalError, match="overflows"):
+        dk.solve(posed(lambda x: (10 * x[:, 0]).exp() - 1), effort="quick")
+
+
+@pytest.mark.parametrize("name", ["coupon", "killing", "far well"])
+def test_multilevel_picard_refuses_what_it_cannot_follow(name):
+    with pytest.raises(dk.NumericalError, match="fixed_point"):
+        dk.solve(HARD[name].pde, solver="multilevel_picard", effort="quick")
+
+
+def test_a_published_solver_gets_the_same_search():
+    solver = dk.DeepBSDE(steps=5, dates=4)
+    assert_true(HARD["cover"].pde, HARD["cover"].truth, 5e-2, solver)
+    assert_true(HARD["coupon"].pde, HARD["coupon"].truth, 1e-2, solver)
+
+
+@pytest.mark.parametrize("seed", [1, 3, 12, 14, 18, 24, 28, 30, 40, 44, 58, 60])
+def test_a_dozen_awkward_equations(seed):
+    case = awkward.draw(seed)
+    value = dk.solve(case.pde, solver=dk.FixedPoint(steps=6), effort="quick", seed=seed).value
+    assert half_widths_off(value, case.reference) < 2
+    assert value.half_width < 0.05 * abs(case.reference.value)
