@@ -38,7 +38,12 @@ class Estimate:
 def reconciled(estimates: Sequence[Estimate]) -> Estimate:
     """The narrowest. But of two intervals that do not meet either may be wrong, so the result holds both."""
     narrowest = min(estimates, key=lambda estimate: estimate.half_width)
-    lows, highs = zip(*(estimate.interval for estimate in estimates), strict=True)
-    if max(lows) <= min(highs):
+    ends = [
+        end
+        for low, high in (estimate.interval for estimate in estimates)
+        if any(other.interval[0] > high or other.interval[1] < low for other in estimates)
+        for end in (low, high)
+    ]
+    if not ends:
         return narrowest
-    return Estimate((min(lows) + max(highs)) / 2, narrowest.stderr, (min(lows), max(highs)))
+    return Estimate((min(ends) + max(ends)) / 2, narrowest.stderr, (min(ends), max(ends)))

@@ -10,6 +10,7 @@ lazy from deepkac.pde.equation import Equation
 
 # Rounding, as a share of how much the rounded quantity varies.
 NOTICEABLE, RUINOUS = 3e-5, 1e-3
+_LARGEST_LOG = 80.0
 _EPS = torch.finfo(torch.float32).eps
 
 
@@ -21,6 +22,10 @@ def rounding_loss(equation: Equation) -> tuple[float, str]:
     g, gradient = value_and_gradient(equation.g, x)
     z = equation.z(t, x, gradient)
     equation.f(t, x, g, z)  # what fails in float32 too must not be blamed on float64
+    if process.multiplicative:
+        spreads = process.sigma(t[:1], equation.x0[None]).sizes() / equation.x0 * horizon**0.5
+        if (equation.x0.log().abs() + spreads * (spreads / 2 + 6) > _LARGEST_LOG).any():
+            return 1.0, "A geometric motion spans too many orders of magnitude"
     shaken = _typical(process.sigma(t, x).times(probe)) * horizon**0.5
     moves = shaken.where(shaken > 0, _typical(process.mu(t, x)) * horizon)
     losses = (_EPS * _typical(x) / moves).where(moves > 0, 0)

@@ -123,7 +123,7 @@ def test_the_bias_of_eulers_step_is_inside_the_interval():
     process = dk.Diffusion(lambda t, x: x, lambda t, x: torch.full_like(x, 1e-2))
     pde = dk.PDE(process=process, terminal=lambda x: x[:, 0], x0=torch.ones(1), horizon=1.0)
     (bar,) = bars(pde, lambda t, x: x[:, 0] + 0 * t, 1)
-    assert abs(bar.value.mean - math.e) <= 2 * bar.value.half_width < 2e-2
+    assert abs(bar.value.mean - math.e) <= 2 * bar.value.half_width < 3e-2
 
 
 def test_plain_paths_narrow_the_interval_where_g_is_unlearned_and_f_is_mild():

@@ -44,7 +44,10 @@ class ByIncrements(Sampler):
         super().__init__(answer, pilot, t, x)
         self.tilted, self.fastest_tilt, self.edges = tilted, pilot.fastest_tilt, self._edges()
         steps = max(
-            pilot.process_steps, _IRREGULAR_STEPS * pilot.irregular, min(pilot.findings.stiffness / 8, 256)
+            pilot.process_steps,
+            min(4 * pilot.process_steps, 256),
+            _IRREGULAR_STEPS * pilot.irregular,
+            min(pilot.findings.stiffness / 8, 256),
         )
         cells = len(self.edges) - 1
         self.first_level = max(1, math.ceil(math.log2(steps / min(cells, _CELLS))))

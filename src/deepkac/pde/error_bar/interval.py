@@ -13,6 +13,7 @@ from deepkac.core.noise import Noise
 from deepkac.core.ranks import rank, world_size
 from deepkac.pde.error_bar.bar import ErrorBar
 from deepkac.pde.error_bar.by_increments import ByIncrements
+from deepkac.pde.error_bar.cole_hopf import Flat
 from deepkac.pde.error_bar.driverless import Driverless
 from deepkac.pde.error_bar.moments import Moments
 from deepkac.pde.error_bar.samplers import Draw, Sampler
@@ -131,7 +132,7 @@ class Survey:
         return is_affordable and self.level < self.sampler.last_level
 
     def _step_bias(self) -> StepBias:
-        is_resolved = self._stiffness_of_a_step < 1
+        is_resolved = self._stiffness_of_a_step <= 2
         return step_bias(
             self.tally.step_effects,
             self.earlier_effects,
@@ -173,11 +174,15 @@ def _weighting(sampler: Sampler, points: int, noise: Noise) -> Weighting:
         curvature=findings.curvature,
         gain=math.inf if sampler.has_twins else 2.0,
     )
-    if not findings.has_barrier or sampler.is_linear:
+    if not findings.has_barrier or isinstance(sampler.answer, Flat):
         return weighting
     # A poor network's drift may turn paths away from a far gain, so look without it too.
     scout = ByIncrements(sampler.answer, sampler.pilot, sampler.t, sampler.x, tilted=False)
     missed = far_variance(
-        trial(scout, max(3, scout.first_level), findings.proposal), findings.curvature, weighting.centre
+        trial(scout, max(3, scout.first_level), findings.proposal),
+        findings.curvature,
+        None if sampler.is_linear else weighting.centre,
     )
+    if sampler.is_linear and not missed * findings.curvature**2 < 0.02:
+        raise NumericalError("The network's control has missed a far gain. Try a higher effort.")
     return replace(weighting, far_variance=max(missed, weighting.far_variance))

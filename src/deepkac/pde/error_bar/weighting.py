@@ -48,7 +48,7 @@ def weighted(values: Tensor, draws: Draws | None) -> Tensor:
     if draws is None:
         return values
     weights = draws.log_weights.exp()
-    return (weights * values).where(values.isfinite() | (weights > 1e-6), 0.0)
+    return (weights * values).where(values.isfinite() | (weights > 1e-5), 0.0)
 
 
 def learn_weighting(
@@ -62,15 +62,15 @@ def learn_weighting(
     far = far_variance(sample, curvature)
     squares = weighted(errors.square(), sample.draws)
     is_safe = squares[is_rare].sum() <= _RARE_SHARE * squares.sum()
-    if not squares.isfinite().all() or (is_safe and gain == math.inf):
+    if not squares.sum().isfinite():
+        return replace(plain, proposal=first, far_variance=far)
+    if is_safe and gain == math.inf:
         return replace(plain, far_variance=far)
     mixed, variance = _improved(sample, first, first)
     if is_safe and gain * variance >= squares.mean():
         return replace(plain, far_variance=far)
     assert mixed.proposal is not None
     sample = draw(mixed.proposal)
-    if not weighted(sample.values, sample.draws).isfinite().all():
-        return replace(mixed, far_variance=far)
     far = max(far, far_variance(sample, curvature))
     return replace(_improved(sample, mixed.proposal, first)[0], far_variance=far)
 
@@ -86,7 +86,7 @@ def _fitted(sample: Sample, proposal: Proposal | None) -> tuple[Weighting, Tenso
     slope = -(weights * martingale) @ values / (weights @ martingale.square())
     returned = float(slope.nan_to_num(0.0, 0.0, 0.0).clamp(0, 1))
     returned = round(returned) if min(returned, 1 - returned) < 0.05 else returned
-    errors = (values + returned * martingale).where(is_finite, math.nan)
+    errors = (values + returned * martingale) * is_finite
     return Weighting(proposal, float(means[0] + returned * means[1]), returned), errors
 
 

@@ -149,7 +149,10 @@ class _Explorer:
         values = field(self.times[line.date].expand(len(x)), x).double()
         excess, is_finite = values - values[len(xi) // 2], values.isfinite()
         masses = (excess.abs().log() - xi.square() / 2).where(excess.isfinite(), -math.inf)
-        before_overflow = is_finite & (values.roll(1).isinf() | values.roll(-1).isinf())
+        overflows = values.isinf() | (
+            ~x.isfinite().all(-1) if self.equation.process.exact else values.isinf()
+        )
+        before_overflow = is_finite & (overflows.roll(1) | overflows.roll(-1))
         if (before_overflow & (masses > masses.max() - 10)).any():
             raise NumericalError(
                 f"g or f overflows {self.equation.dtype} on rare paths that decide the value, or the value "
