@@ -107,6 +107,21 @@ def test_a_far_goal_that_the_network_missed_is_never_left_out():
     assert interval[0] > -math.inf or "blow" not in message
 
 
+def test_a_function_that_missed_a_rare_payoff_says_so():
+    assert dk.solve(HARD["far call"].pde, solver=BARELY, effort="quick").accuracy.u > 0.5
+
+
+def test_a_slope_that_nothing_shows_is_refused():
+    def along_one_line(t, x):
+        return x.new_ones(len(x), 2, 1)
+
+    pde = posed(lambda x: (x[:, 0] > 0).to(x), process=dk.Diffusion(lambda t, x: 0 * x, along_one_line), x0=[0.0, 0.0])
+    solution = dk.solve(pde, solver=BARELY, effort="quick")
+    assert solution.z(0, pde.x0).isfinite().all()
+    with pytest.raises(dk.ExtrapolationError, match="region"):
+        solution.grad(0, pde.x0)
+
+
 def test_a_value_that_overflow_would_hide_is_refused():
     with pytest.raises(dk.NumericalError, match="overflows"):
         dk.solve(posed(lambda x: (10 * x[:, 0]).exp() - 1), effort="quick")

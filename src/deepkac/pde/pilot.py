@@ -34,6 +34,7 @@ class Traits:
     rough: bool  # whether g has kinks or jumps
     steered: bool  # whether ∂f/∂z changes quickly along a path
     fastest_tilt: float  # the drift of the noise that a far goal may need, beyond the usual limit
+    blind: bool  # whether nothing in training shows u's slope along some direction
     abrupt: bool  # whether the equation changes too quickly along a path for a few random times to follow
 
 
@@ -161,7 +162,8 @@ def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: N
         g_gradient=look.g_gradient,
         f=look.f,
         spread=look.spread,
-        labels_by_ratio=f_jumps or kind == Smoothness.JUMPS,
+        labels_by_ratio=(by_ratio := f_jumps or kind == Smoothness.JUMPS),
+        blind=by_ratio and _is_flat(equation.process.chart(look.x[-1])),
         process_jumps=jumps,
         irregular=jumps or findings.abrupt_driver,
         abrupt=equation.timeline.brief or findings.abrupt_driver,
@@ -169,6 +171,13 @@ def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: N
         difficulty=difficulty,
         findings=findings,
     )
+
+
+def _is_flat(x: Tensor) -> bool:
+    """Whether the points (B, d) lie in a plane. Too few of them tell nothing."""
+    centred = (x - x.mean(0)).double()
+    shares = torch.linalg.svdvals(centred / centred.norm(dim=0).clamp(min=1e-150))
+    return len(x) > 2 * x.shape[1] and bool(shares[-1] < 1e-4 * shares[0])
 
 
 def _path_count(equation: Equation) -> int:

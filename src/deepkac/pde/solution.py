@@ -76,6 +76,11 @@ class Solution:
 
     def grad(self, t: Any, x: Any, *, extrapolate: bool = False) -> Tensor:
         """∇u, (B, d)."""
+        if self.traits.blind and not extrapolate:
+            raise ExtrapolationError(
+                "The paths never spread along some direction, and where g or f jumps no slope shows how u "
+                "changes along it. Solve with a `region` that spreads every coordinate, or use `z`."
+            )
         return self._evaluated(t, x, self._gradient, extrapolate)
 
     def z(self, t: Any, x: Any, *, extrapolate: bool = False) -> Tensor:

@@ -101,7 +101,7 @@ def _unpacked(
     answer.load_state_dict(saved["state"])
     if _is_version_1(content):
         steps, rough, _, _, steered = content["traits"]
-        content = content | {"traits": (steps, rough, steered, 0.0, False)}
+        content = content | {"traits": (steps, rough, steered, 0.0, False, False)}
     fields = {
         **{name: content[name] for name in _PLAIN_FIELDS},
         **{name: kind(*content[name]) for name, kind in _RECORDS.items()},

@@ -46,7 +46,12 @@ def accuracy_of(
     else:
         squares = dated_squares(answer, traits, _DATED_FACTOR * evaluations, noise)
     u, z = squares.likely_errors(equation.horizon * _usual_ratio(equation.noise_dim, traits))
-    return Accuracy(_relative(max(u, least_u_error), squares.u), _relative(z, squares.z))
+    stated = Accuracy(_relative(u, squares.u), _relative(z, squares.z))
+    if least_u_error <= 3 * u:
+        return stated
+    # What plain paths do not show of u, the network has not learned of z either.
+    missed = least_u_error / math.hypot(math.sqrt(squares.u), least_u_error)
+    return Accuracy(missed, max(missed, stated.z))
 
 
 def _relative(error: float, mean_square: float) -> float:
