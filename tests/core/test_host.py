@@ -20,6 +20,7 @@ import deepkac as dk
 from deepkac.core.noise import Noise
 from deepkac.core.seeding import Seeded
 from deepkac.particles.catalogue import kuramoto
+from deepkac.particles.stepping.storage import check_size
 from deepkac.pde import catalogue
 
 STORED_SOLUTION = Path(__file__).parents[1] / "stored/v1/solved/solution.pt"
@@ -145,5 +146,5 @@ def test_a_catalogue_equation_is_pickled(name):
 
 
 def test_a_size_just_over_the_limit_reads_as_over_it():
-    with pytest.raises(dk.InputError, match=r"take 16\.00000001 GiB, and the limit is 16 GiB"):
-        dk.simulate(kuramoto(), particles=2**31 + 1, steps=1, horizon=1.0)
+    with pytest.raises(dk.InputError, match=r"take 16\.00000001 GiB, .* the limit is 16 GiB"):
+        check_size({"paths": 2**34 + 8})

@@ -115,7 +115,9 @@ def test_a_slope_that_nothing_shows_is_refused():
     def along_one_line(t, x):
         return x.new_ones(len(x), 2, 1)
 
-    pde = posed(lambda x: (x[:, 0] > 0).to(x), process=dk.Diffusion(lambda t, x: 0 * x, along_one_line), x0=[0.0, 0.0])
+    pde = posed(
+        lambda x: (x[:, 0] > 0).to(x), process=dk.Diffusion(lambda t, x: 0 * x, along_one_line), x0=[0.0, 0.0]
+    )
     solution = dk.solve(pde, solver=BARELY, effort="quick")
     assert solution.z(0, pde.x0).isfinite().all()
     with pytest.raises(dk.ExtrapolationError, match="region"):

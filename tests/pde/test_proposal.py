@@ -5,14 +5,16 @@ from scipy.stats import norm
 import deepkac as dk
 from deepkac.pde.equation import Equation
 from deepkac.pde.paths import Grid
-from deepkac.pde.proposal import Lines, Proposal
+from deepkac.pde.proposal import Clouds, Lines, Proposal
 
 
 def test_weighted_paths_have_the_plain_law_on_uneven_grids_and_their_weights_are_bounded():
     equation = Equation(dk.PDE(process=dk.Brownian(), terminal=torch.sum, x0=torch.zeros(2), horizon=1.0))
     noise, profiles = equation.noise(0), torch.tensor([[1.0, 1.0], [3.0, 0.0]])
-    lines = Lines(torch.tensor([0.0, 0.5, 1.0]), profiles, torch.tensor([[0.6, 0.8], [1.0, 0.0]]))
-    proposal = Proposal.over(lines, torch.tensor([[0, 5, 0.6], [1, -3, 1.0], [0, 1, 0.01]]).double())
+    lines = Lines(profiles, torch.tensor([[0.6, 0.8], [1.0, 0.0]]))
+    bumps = torch.tensor([[0, 5, 0.6], [1, -3, 1.0], [0, 1, 0.01]]).double()
+    cloud = Clouds(profiles[1:], torch.tensor([[1.0, -2.0]]), torch.tensor([[0.7, 2.0]]))
+    proposal = Proposal.over(torch.tensor([0.0, 0.5, 1.0]), lines, bumps, [cloud])
     grid, draws = proposal.applied(Grid.lattice(equation, torch.zeros(40_000), 6, 1, noise), noise)
     ends, weights = grid.dw.sum(0), draws.log_weights.exp()
     assert weights.max() <= 1 / proposal.shares[0]

@@ -73,7 +73,12 @@ def test_a_finished_run_is_kept_and_repeats(deepkac, stored, name, key):
     assert deepkac.read(folder, "run.json")["summary"] in deepkac("resume", folder).out
     assert (folder / "result.json").read_bytes() == (V1 / name / "result.json").read_bytes()
     deepkac("repeat", folder, "hydra.run.dir=again")
-    assert deepkac.read("again")[key] == pytest.approx(deepkac.read(folder)[key], rel=1e-2)
+    first, again = deepkac.read(folder), deepkac.read("again")
+    if name == "solved":  # the error bar has changed since, and this network is poor
+        assert again["raw_value"] == pytest.approx(first["raw_value"], rel=1e-2)
+        assert first["interval"][0] < again[key] < first["interval"][1]
+    else:
+        assert again[key] == pytest.approx(first[key], rel=1e-2)
 
 
 def test_a_stopped_run_continues_from_its_checkpoint(deepkac, stored):

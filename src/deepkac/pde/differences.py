@@ -46,7 +46,8 @@ def misleads(
     rounding = 4 * torch.finfo(torch.float32).eps * values.abs().amax(0) / widths[0]
     is_clear = gaps[0].abs() > rounding + 2e-3 * differences[0].abs().nanmean()
     is_steady = (gaps[1:] - gaps[0]).abs().amax(0) < 0.15 * gaps[0].abs()
-    faults = (is_defined & is_clear & is_steady) | (is_lost & nan_too)
+    faults = is_defined & is_clear & is_steady
+    faults = faults | is_lost if nan_too else faults
     return int(faults.sum()) >= max(3, len(x) // 100)
 
 

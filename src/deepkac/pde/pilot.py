@@ -17,6 +17,7 @@ from deepkac.pde.paths import advance, even_times
 from deepkac.pde.preflight import check_functions, checked_call
 from deepkac.pde.search.explore import Typical, explore
 from deepkac.pde.search.findings import Findings, Goal
+from deepkac.pde.search.rays import between
 from deepkac.pde.search.time_scan import scan_time
 from deepkac.pde.slope_check import mend_slopes
 from deepkac.pde.smoothness import Smoothness
@@ -115,11 +116,13 @@ class _Look:
         slope = scale / 10 / math.sqrt(equation.horizon * equation.noise_dim)
         return Typical(y, slope * noise.normal(equation.noise_dim), scale)
 
-    def varied_ends(self) -> Tensor:
-        """The paths' ends, after a few at which g is least, greatest and in between."""
-        order = self.g[-1].argsort()
-        ranks = [int(share * (len(order) - 1)) for share in (0.5, 1, 0, 0.9, 0.1, 0.7)]
-        return torch.cat([self.x[-1, order[ranks]], self.x[-1]])
+    def varied_ends(self, equation: Equation) -> Tensor:
+        """The paths' ends, after a few that lie far out or at which g is least, middling and greatest."""
+        ends, order = self.x[-1], self.g[-1].argsort()
+        middle, least, greatest = ends[order[[len(order) // 2, 0, -1]]]
+        corners = torch.stack([ends.amax(0), ends.amin(0), least, greatest])
+        far = between(equation, middle.expand_as(corners), corners, ends.new_tensor([2.5]))[:, 0]
+        return torch.cat([middle[None], equation.process.confine(far), least[None], greatest[None], ends])
 
 
 def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: Noise, seed: int) -> Pilot:
@@ -130,7 +133,7 @@ def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: N
         _Look(equation, *_paths(equation, begin, start, steps, noise)),
     )
     typical = look.typical(equation, probing)
-    equation.timeline = scan_time(equation, look.varied_ends(), typical, probing)
+    equation.timeline = scan_time(equation, look.varied_ends(equation), typical, probing)
     if equation.timeline.brief and not equation.process.exact:  # the paths stepped over something
         look = _Look(equation, *_paths(equation, begin, start, steps, noise))
         typical = look.typical(equation, probing)

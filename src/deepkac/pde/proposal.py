@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,104 +11,103 @@ from deepkac.core.noise import Noise
 from deepkac.pde.paths import Grid
 
 
-@dataclass(frozen=True)
-class Lines:
-    """J directions in the space of Brownian paths. Along each, ξ ∝ ∫ profile(t)·direction·dW is N(0, 1).
+class Lines(NamedTuple):
+    """J directions in the space of Brownian paths. Along each, ξ ∝ ∫ profile(t)·direction·dW is N(0, 1)."""
 
-    `profiles` (J, K) are constant between `times` (K + 1,), and `directions` (J, m) have length one.
-    """
-
-    times: Tensor
-    profiles: Tensor
-    directions: Tensor
-
-    def __len__(self) -> int:
-        return len(self.profiles)
-
-    def drifts(self, times: Tensor) -> Tensor:
-        """Each profile (N, B, J) on the steps between `times` (N + 1, B), scaled to ∫ profile² dt = 1."""
-        cells = torch.bucketize((times[:-1] + times[1:]) / 2, self.times[1:-1], right=True)
-        profiles = self.profiles.T[cells]
-        energy = (profiles.square() * times.diff(dim=0)[..., None]).sum(0)
-        return profiles * energy.clamp(min=torch.finfo(times.dtype).tiny).rsqrt()
+    profiles: Tensor  # (J, K)
+    directions: Tensor  # (J, m), each of length one
 
 
-@dataclass(frozen=True)
-class Proposal:
-    """Its components, whose `shares` add up to one, are in this order:
+class Clouds(NamedTuple):
+    """S normal laws for η ∝ ∫ profile(t) dW, whose m coordinates are independent N(0, 1) if plain."""
 
-    - for each of `stretches` (S,), the noise with W_T that many times as large. The first is the plain law;
-    - for each row of `bumps` (C, 3), which holds a line's index, a centre and a width, the noise with that
-      line's ξ drawn from N(centre, width²).
-
-    The plain law's share bounds every weight.
-    """
-
-    lines: Lines
-    stretches: Tensor
-    bumps: Tensor
-    shares: Tensor
-
-    @classmethod
-    def over(cls, lines: Lines, bumps: Tensor) -> Proposal:
-        """Equal shares for the bumps, beside a plain one and two stretched ones."""
-        reach = (2 * lines.directions.shape[1]) ** -0.5
-        stretches = bumps.new_tensor([1, 1 + 2 * reach, 1 + 4.5 * reach])
-        shares = torch.cat(
-            [bumps.new_tensor([0.2, 0.08, 0.08]), torch.full_like(bumps[:, 0], 0.64) / len(bumps)]
-        )
-        return cls(lines, stretches, bumps, shares / shares.sum())
-
-    def applied(self, grid: Grid, noise: Noise) -> tuple[Grid, Draws]:
-        """The grid with its increments drawn from the mixture."""
-        paths, first_bump = grid.times.shape[1], len(self.stretches)
-        places = (noise.uniform(paths).argsort() + noise.uniform(paths).double()) / paths
-        chosen = torch.bucketize(places, self.shares.cumsum(0)[:-1])
-        plain = self.bumps.new_tensor([0.0, 0.0, 1.0]).expand(first_bump, -1)
-        line, centre, width = torch.cat([plain, self.bumps])[chosen].to(grid.dw).T
-        stretch = torch.cat([self.stretches, torch.ones_like(self.bumps[:, 0])])[chosen].to(grid.dw)
-
-        h, span = grid.times.diff(dim=0)[..., None], (grid.times[-1] - grid.times[0])[:, None]
-        push = grid.dw.sum(0) * (stretch[:, None] - 1) / span
-        dw = torch.addcmul(grid.dw, h, push)
-        if not len(self.lines):
-            return replace(grid, dw=dw), self._draws(dw, span, dw.new_zeros(paths, 0))
-        drifts, directions = self.lines.drifts(grid.times), self.lines.directions[line.long()]
-        own = drifts.take_along_dim(line.long()[None, :, None], -1)
-        xi = (own[..., 0] * torch.einsum("nbm,bm->nb", dw, directions)).sum(0)
-        dw.addcmul_(own * h, (centre + (width - 1) * xi)[:, None] * directions)
-        return replace(grid, dw=dw), self._draws(dw, span, (drifts * (dw @ self.lines.directions.T)).sum(0))
-
-    def _draws(self, dw: Tensor, span: Tensor, xi: Tensor) -> Draws:
-        squared_radius = (dw.sum(0).double().square() / span).sum(-1, keepdim=True)
-        return Draws(
-            squared_radius,
-            xi.double(),
-            -(self.log_ratios(squared_radius, xi.double()) + self.shares.log()).logsumexp(1),
-        )
-
-    def log_ratios(self, squared_radius: Tensor, xi: Tensor) -> Tensor:
-        """The log of each component's density over the plain one: (B, S + C)."""
-        line, centre, width = self.bumps.T
-        along, dim = xi[:, line.long()], self.lines.directions.shape[1]
-        stretched = squared_radius / 2 * (1 - self.stretches**-2) - dim * self.stretches.log()
-        return torch.cat(
-            [stretched, (along.square() - ((along - centre) / width).square()) / 2 - width.log()], 1
-        )
+    profiles: Tensor  # (S, K)
+    means: Tensor  # (S, m)
+    scales: Tensor  # (S, m)
 
 
-@dataclass(frozen=True)
-class Draws:
-    """Where B paths from a proposal lie: |W_T|²/T (B, 1) and each line's ξ (B, J)."""
+class Draws(NamedTuple):
+    """Where B paths from a proposal lie: each cloud's log density over the plain one, and each line's ξ."""
 
-    squared_radius: Tensor
+    cloud_ratios: Tensor
     xi: Tensor
     log_weights: Tensor
 
     @classmethod
     def joined(cls, parts: Sequence[Draws]) -> Draws:
-        return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A mixture of the `clouds` and then the `bumps`, with `shares` that add up to one.
+
+    The first cloud is the plain law, whose share bounds every weight. A row of `bumps` (C, 3) holds a line's
+    index, a centre and a width: that line's ξ is drawn from N(centre, width²). Profiles are constant between
+    `times` (K + 1,).
+    """
+
+    times: Tensor
+    clouds: Clouds
+    lines: Lines
+    bumps: Tensor
+    shares: Tensor
+
+    @classmethod
+    def over(cls, times: Tensor, lines: Lines, bumps: Tensor, found: Sequence[Clouds] = ()) -> Proposal:
+        """The plain law and two stretched ones, beside all that a search has found."""
+        dim = lines.directions.shape[1]
+        scales = (1 + times.new_tensor([[0.0], [2.0], [4.5]]) / (2 * dim) ** 0.5).expand(-1, dim)
+        stretched = Clouds(times.new_ones(3, len(times) - 1), 0 * scales, scales)
+        clouds = Clouds(*map(torch.cat, zip(stretched, *found, strict=True)))
+        groups = [(1, 0.2), (2, 0.12), (len(clouds.means) - 3, 0.2), (len(bumps), 0.6)]
+        shares = bumps.new_tensor([total / count for count, total in groups for _ in range(count)])
+        return cls(times, clouds, lines, bumps, shares / shares.sum())
+
+    def applied(self, grid: Grid, noise: Noise) -> tuple[Grid, Draws]:
+        """The grid with its increments drawn from the mixture."""
+        paths, clouds = grid.times.shape[1], len(self.clouds.means)
+        places = (noise.uniform(paths).argsort() + noise.uniform(paths).double()) / paths
+        chosen, h = torch.bucketize(places, self.shares.cumsum(0)[:-1]), grid.times.diff(dim=0)[..., None]
+        is_bump = chosen >= clouds
+        cloud = chosen * ~is_bump
+        drift = self._drifts(self.clouds.profiles, grid.times).take_along_dim(cloud[None, :, None], -1)
+        eta = (drift * grid.dw).sum(0)
+        dw = torch.addcmul(
+            grid.dw, drift * h, self.clouds.means[cloud] + (self.clouds.scales[cloud] - 1) * eta
+        )
+        if len(self.bumps):
+            line, centre, width = self.bumps[(chosen - clouds).clamp(min=0)].to(dw).T
+            direction = self.lines.directions[line.long()]
+            drift = self._drifts(self.lines.profiles, grid.times).take_along_dim(
+                line.long()[None, :, None], -1
+            )
+            xi = ((drift * dw).sum(0) * direction).sum(-1)
+            dw.addcmul_(drift * h, ((centre + (width - 1) * xi) * is_bump)[:, None] * direction)
+        return replace(grid, dw=dw), self.located(grid.times, dw)
+
+    def located(self, times: Tensor, dw: Tensor) -> Draws:
+        """Of any paths, with increments dw (N, B, m) between `times` (N + 1, B)."""
+        eta = torch.einsum("nbs,nbm->bsm", self._drifts(self.clouds.profiles, times), dw).double()
+        cloud_ratios = _log_ratio(eta, self.clouds.means.double(), self.clouds.scales.double()).sum(-1)
+        xi = (self._drifts(self.lines.profiles, times) * (dw @ self.lines.directions.T)).sum(0).double()
+        return Draws(cloud_ratios, xi, -(self.log_ratios(cloud_ratios, xi) + self.shares.log()).logsumexp(1))
+
+    def log_ratios(self, cloud_ratios: Tensor, xi: Tensor) -> Tensor:
+        """The log of each component's density over the plain one: (B, S + C)."""
+        line, centre, width = self.bumps.T
+        return torch.cat([cloud_ratios, _log_ratio(xi[:, line.long()], centre, width)], 1)
+
+    def _drifts(self, profiles: Tensor, times: Tensor) -> Tensor:
+        """Each profile (N, B, ·) on the steps between `times` (N + 1, B), scaled to ∫ profile² dt = 1."""
+        drifts = profiles.T[torch.bucketize((times[:-1] + times[1:]) / 2, self.times[1:-1], right=True)]
+        energy = (drifts.square() * times.diff(dim=0)[..., None]).sum(0)
+        return drifts * energy.clamp(min=torch.finfo(times.dtype).tiny).rsqrt()
 
 
 def proposed(grid: Grid, proposal: Proposal | None, noise: Noise) -> tuple[Grid, Draws | None]:
     return (grid, None) if proposal is None else proposal.applied(grid, noise)
+
+
+def _log_ratio(values: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+    return (values.square() - ((values - mean) / scale).square()) / 2 - scale.log()

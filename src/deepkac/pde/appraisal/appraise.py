@@ -22,7 +22,7 @@ def appraise(answer: Answer, value: Estimate, traits: Traits, effort: str, seed:
     visited = [(cloud.t[:, None].expand(cloud.x.shape[:2]), cloud.x) for cloud in clouds[1:]]
     visited += [traits.findings.places] if isinstance(traits, Pilot) else []
     # Rare paths can hold an error that only the value's importance sampling sees.
-    error_at_start = abs(value.mean - answer.raw_value()) - value.half_width
+    error_at_start = abs(value.mean - answer.raw_value()) - 2 * value.stderr
     return {
         "value": value.widened(inherited),
         "accuracy": accuracy_of(answer, traits, effort, seed, least_u_error=error_at_start / 2),

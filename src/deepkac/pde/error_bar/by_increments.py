@@ -1,7 +1,6 @@
 """The sturdier of the two samplers: it steps the linearised equation itself, on a grid as fine as need be."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -87,7 +86,7 @@ class ByIncrements(Sampler):
         start, every = self.x.expand(paths, -1), self._steps_a_look(level)
         fine = self.sums(start, grid, every)
         if draws is not None and not self.tilted:
-            draws = replace(draws, log_weights=draws.log_weights + fine.log_density)
+            draws = draws._replace(log_weights=draws.log_weights + fine.log_density)
         sample = Sample(fine.values, fine.martingale, draws)
         if not checked:
             return Draw(sample, None, None)

@@ -98,7 +98,11 @@ class Survey:
     def _draw_until(self, paths: int) -> None:
         tally, values, effects = self.tally, self.tally.mean.adjusted, self.tally.step_effects
         while tally.is_finite and (missing := paths - values.count) > 0:
-            if values.count >= _FEWEST_PATHS and values.stderr < self._rounding / 2 and not tally.unmet:
+            if (
+                values.count >= _FEWEST_PATHS
+                and values.stderr < self._rounding / 2
+                and tally.unmet < self._rounding
+            ):
                 break
             # As in multilevel Monte Carlo, the correction gets paths in proportion to its spread.
             share = min(1.0, self._step_bias().stderr * math.sqrt(effects.count / (values.variance or 1.0)))

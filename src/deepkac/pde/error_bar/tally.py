@@ -79,6 +79,10 @@ class Tally:
         self.values, self.step_effects = Moments(self.own_value), Moments()
         self.squares, self.probe_squares, self.quadrature_squares = Moments(), Moments(), Moments()
         self.y_variance, self.large_errors = math.inf, Moments()
+        witnesses = sampler.pilot.findings.witnesses
+        self.witnessed = (
+            sum(found.weighted_gain(weighting.proposal) for found in witnesses) if weighting.proposal else 0.0
+        )
         self.add(first)
 
     def add(self, draw: Draw) -> None:
@@ -106,9 +110,10 @@ class Tally:
 
     @property
     def unmet(self) -> float:
-        """What a spike may add that the search saw, but that too few paths met to show in their variance."""
+        """What the search saw of a spike or a region that too few paths met to show in their variance."""
         is_met = self.large_errors.mean * self.large_errors.count > 4.5
-        return 0.0 if is_met else 8 * self.needle / self.values.count
+        regions = self.sampler.gain(self.witnessed * self.remainder.last_discount)
+        return (2 * regions + (0.0 if is_met else 8 * self.needle)) / self.values.count
 
     def linearisation(self) -> Linearisation:
         if self.sampler.is_linear:

@@ -97,7 +97,7 @@ def _improved(sample: Sample, used: Proposal, first: Proposal) -> tuple[Weightin
     weighting, errors = _fitted(sample, used)
     squares = weighted(errors, draws).square()
     proposal = replace(used, bumps=torch.cat([used.bumps, _bumps_at(draws.xi, squares)]))
-    ratios = (proposal.log_ratios(draws.squared_radius, draws.xi) + draws.log_weights[:, None]).exp()
+    ratios = (proposal.log_ratios(draws.cloud_ratios, draws.xi) + draws.log_weights[:, None]).exp()
     fixed = _TRIAL_SHARE * torch.nn.functional.pad(first.shares, (0, ratios.shape[1] - len(first.shares)))
     fixed[0] += _PLAIN_SHARE
     free = torch.full_like(fixed, 1 / len(fixed))

@@ -10,13 +10,15 @@ from deepkac.core.errors import NumericalError
 from deepkac.core.noise import Noise
 from deepkac.pde.calculus import unit
 from deepkac.pde.equation import Equation
-from deepkac.pde.proposal import Lines, Proposal
-from deepkac.pde.search.findings import Findings, Goal
+from deepkac.pde.proposal import Clouds, Lines, Proposal
+from deepkac.pde.search.findings import Findings, Goal, Witnesses
 from deepkac.pde.search.lines import Atlas, Bump, Line
 from deepkac.pde.search.rays import Field, Sightings, cast_rays, has_spike, normals, sight
+from deepkac.pde.search.sweep import Chains, sweep
 
 _COMMON = 2.0  # plain paths are common within this many standard deviations
 _ROUND = 16  # sightings are followed up this many at a time
+_WITNESSES = 8  # of each start's draws
 _MOST_FEATURES = 256
 _TRAINED_GAIN, _CHECKED_GAIN = -4.0, -15.0  # logs of the odds from which a control's goal is heeded
 _SPARE_CENTRES = (-6.5, -4.5, -2.5, 2.5, 4.5, 6.5)
@@ -53,12 +55,18 @@ def explore(equation: Equation, start: Tensor, times: Tensor, typical: Typical, 
     moved = sight(equation, typical.driver(equation, span, change), times, rays, dates)[1]
     rough, needle = explorer.follow(terminal, in_g), explorer.needle
     sharp_driver = explorer.follow(driver, in_f)
+    rough |= explorer.adopt(
+        terminal, sweep(explorer.atlas, terminal, dates.new_tensor([len(times) - 1]), noise), 1.0
+    )
+    swept = _swept_dates(times)
+    sharp_driver |= explorer.adopt(driver, sweep(explorer.atlas, driver, swept, noise), 1 / len(swept))
     briefness = times.diff()[dates] / times.diff().max()  # a brief window gets short steps of its own
     least, greatest = g.nan_to_num(0.0).aminmax()
     t, x = (torch.cat(column) for column in zip(*explorer.places, strict=True))
     return Findings(
         proposal=explorer.proposal(),
         places=(t, x),
+        witnesses=tuple(explorer.witnesses),
         far_mass=sum(line.far_mass for line in explorer.atlas.lines),
         extent=(float(least), float(greatest)),
         rough=rough,
@@ -72,12 +80,20 @@ def explore(equation: Equation, start: Tensor, times: Tensor, typical: Typical, 
     )
 
 
+def _swept_dates(times: Tensor) -> Tensor:
+    """Eight steps of the grid, which end with the last, and as many of the brief ones."""
+    steps, lengths = torch.arange(len(times) - 1, device=times.device).flip(0), times.diff().flip(0)
+    brief = steps[lengths < lengths.max() / 8]
+    return torch.cat([steps[:: -(-len(steps) // 8)][:7], brief[:: -(-len(brief) // 8) or 1]]).unique().flip(0)
+
+
 class _Explorer:
     def __init__(self, atlas: Atlas, rays: Tensor, typical: Typical) -> None:
         self.atlas, self.equation, self.times, self.typical = atlas, atlas.equation, atlas.times, typical
         spread = self.equation.process.chart(rays[:, 0]).std(1).amax(0)
         self.spread, self.log_scale = spread.where(spread > 0, 1.0), math.log(typical.scale)
         self.places = [(self.times[:0], atlas.start[None][:0])]
+        self.clouds, self.witnesses = list[Clouds](), list[Witnesses]()
         self.goal: Goal | None = None
         self.best_gain, self.has_barrier, self.curvature, self.needle = _TRAINED_GAIN, False, 0.0, 0.0
 
@@ -93,11 +109,37 @@ class _Explorer:
             found = found[_ROUND:][found.sharp[_ROUND:]]
         return matters
 
+    def adopt(self, field: Field, chains: Chains | None, share: float) -> bool:
+        """Clouds for each date and for half of the starts. Say if a region is sharp.
+
+        A date stands for a `share` of the time. The other starts show how well unseen regions are covered.
+        """
+        if chains is None:
+            return False
+        for date in chains.dates.unique():
+            rows = chains.dates == date
+            self.clouds.append(_cloud(chains.profiles[rows][:1], chains.noises[rows].flatten(0, 1), 0.8))
+        kept: list[tuple[int, Clouds]] = []
+        for row, date in enumerate(chains.dates.tolist()[: -(-len(chains.dates) // 2)]):
+            cloud = _cloud(chains.profiles[row, None], chains.noises[row], 0.1)
+            if all(date != other or (cloud.means - old.means).norm() > 2 for other, old in kept):
+                kept.append((date, cloud))
+        self.clouds += [cloud for _, cloud in kept]
+        profiles, means, _ = map(torch.cat, zip(*(cloud for _, cloud in kept), strict=True))
+        lines = self.atlas.along(profiles, unit(means), chains.dates.new_tensor([date for date, _ in kept]))
+        for line in dict.fromkeys(filter(None, lines)):
+            self._climb(field, line)
+        steps = self.times.diff()
+        dw = (chains.profiles.T * steps[:, None])[..., None, None] * chains.noises[:, -_WITNESSES:]
+        briefness = (steps / steps.max())[chains.dates.clamp(max=len(steps) - 1), None] if share < 1 else 1
+        self.witnesses.append(Witnesses(dw.flatten(1, 2), share * briefness * chains.excess[:, -_WITNESSES:]))
+        return chains.sharp
+
     def proposal(self) -> Proposal:
         """The bumps that were found and, since a drift may move them, a row of others on the best lines."""
         lines, drifts = self.atlas.lines, self.times.new_zeros(0, len(self.times) - 1)
         masses = [max((bump.mass for bump in line.bumps), default=-math.inf) for line in lines]
-        least = max(max(masses, default=0.0) - 14, self.log_scale - 40)
+        least = max(max(masses, default=0.0) - 14, self.log_scale - 60)
         rows = [
             (index, *bump[1:]) for index, line in enumerate(lines) for bump in line.bumps if bump.mass > least
         ]
@@ -106,7 +148,7 @@ class _Explorer:
         profiles = torch.cat([drifts, *(line.profile[None] for line in lines)])
         directions = torch.cat([self.typical.z[None][:0], *(line.direction[None] for line in lines)])
         bumps = self.times.new_tensor(rows, dtype=torch.float64).view(-1, 3)
-        return Proposal.over(Lines(self.times, profiles, directions), bumps)
+        return Proposal.over(self.times, Lines(profiles, directions), bumps, self.clouds)
 
     def _rare_features(self) -> int:
         """How many lines cross a sharp feature that is rare, and not far smaller than another one."""
@@ -193,6 +235,15 @@ class _Explorer:
             if gain > self.best_gain:
                 self.best_gain, self.goal = gain, Goal(self.times, centre * line.drifts, abs(centre))
                 line.add(Bump(self.log_scale, centre, 1.0))
+
+
+def _cloud(profile: Tensor, eta: Tensor, narrowest: float) -> Clouds:
+    """The normal law of draws (B, m). Coordinates that differ by no more than noise are treated alike."""
+    spread, means = torch.std_mean(eta, dim=0)
+    is_alike = (means - means.median()).abs() < 5 * spread / len(eta) ** 0.5
+    means = means[is_alike].mean().where(is_alike, means)
+    scales = (1.3 * spread).clamp(min=narrowest).where((spread - 1).abs() > 0.2 + 2 / len(eta) ** 0.5, 1.0)
+    return Clouds(profile, means[None], scales.minimum(spread.clamp(min=1))[None])
 
 
 def _peaks(values: Tensor) -> list[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,10 +28,24 @@ class Goal:
         return lambda t: shares * self.drifts[torch.bucketize(t, self.times[1:-1], right=True)]
 
 
+class Witnesses(NamedTuple):
+    """Increments (K, R·B, m) on the proposal's times, typical of R rare regions, and their gains (R, B)."""
+
+    dw: Tensor
+    gains: Tensor
+
+    def weighted_gain(self, proposal: Proposal) -> float:
+        """What one from the worst covered region would add to a sum, if the proposal drew it."""
+        times = proposal.times[:, None].expand(-1, self.gains.numel())
+        weights = proposal.located(times, self.dw).log_weights.exp().view_as(self.gains)
+        return float((weights * self.gains).median(1).values.max())
+
+
 @dataclass(frozen=True)
 class Findings:
     proposal: Proposal  # a first mixture, which tries every place that may matter
     places: tuple[Tensor, Tensor]  # t (B,) and x (B, d) on both sides of each feature
+    witnesses: tuple[Witnesses, ...]
     far_mass: float  # about how much of E|g| + E∫|f| comes from beyond four standard deviations
 
     extent: tuple[float, float]  # the least and the greatest g on any ray

@@ -76,17 +76,34 @@ class Atlas:
 
     def across(self, normals: Tensor, dates: Tensor) -> list[Line | None]:
         """For each normal (B, d) in the process's chart, the line that crosses it at its date, if any."""
+        return self.along(*self.steepest(normals, dates), dates)
+
+    def along(self, profiles: Tensor, directions: Tensor, dates: Tensor) -> list[Line | None]:
         known, found = len(self.lines), list[Line | None]()
-        for line in map(Line, *self._steepest(normals, dates), dates.tolist(), strict=True):
+        for line in map(Line, profiles, directions, dates.tolist(), strict=True):
             found.append(self._entered(line) if line.profile.isfinite().all() else None)
         if new := self.lines[known:]:
-            dw = torch.stack([line.drifts for line in new], 1) * self.times.diff()[:, None, None]
-            paths = self._paths((dw[:, :, None] * dw.new_tensor(_KNOTS)[:, None]).flatten(1, 2))
-            for line, states in zip(new, paths.unflatten(1, (len(new), -1)).unbind(1), strict=True):
-                line.states = states[line.date].clone()
+            knots = profiles.new_tensor(_KNOTS)[:, None]
+            states = self.reached(
+                torch.cat([line.profile.expand(len(knots), -1) for line in new]),
+                torch.cat([knots * line.direction for line in new]),
+                dates.new_tensor([line.date for line in new]).repeat_interleave(len(knots)),
+            )
+            for line, own in zip(new, states.split(len(knots)), strict=True):
+                line.states = own
         return found
 
-    def _steepest(self, normals: Tensor, dates: Tensor) -> tuple[Tensor, Tensor]:
+    def reached(self, profiles: Tensor, eta: Tensor, dates: Tensor) -> Tensor:
+        """The states (B, d) at `dates` (B,) under the noise profile(t)·η·dt, for rows (B, N) and (B, m)."""
+        weights = profiles.T * self.times.diff()[:, None]
+        if self.equation.process.exact and not self.equation.process.has_own_step:
+            begin, start = self.times[0].expand(len(eta)), self.start.expand(len(eta), -1)
+            return self.equation.process.step(
+                begin, start, self.times[dates] - begin, weights.sum(0)[:, None] * eta
+            )
+        return self._paths(weights[..., None] * eta)[dates, torch.arange(len(dates), device=dates.device)]
+
+    def steepest(self, normals: Tensor, dates: Tensor) -> tuple[Tensor, Tensor]:
         """The gradient of normal·X in the noise, as the nearest product of a profile and a direction."""
         roots, rows = self.times.diff().sqrt()[:, None], torch.arange(len(dates), device=dates.device)
         with torch.enable_grad():

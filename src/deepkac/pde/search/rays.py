@@ -75,7 +75,7 @@ def sight(
     points = between(equation, ends[:-1].flatten(0, 1), ends[1:].flatten(0, 1), shares)
     values = field(times[dates].repeat_interleave(_POINTS), points.flatten(0, 1)).view(-1, _POINTS).double()
 
-    sharp, first, last, size, thin = _features(values, torch.finfo(rays.dtype).eps)
+    sharp, first, last, size, thin = _features(values, ends.shape[1], torch.finfo(rays.dtype).eps)
     rows = torch.arange(len(values), device=dates.device)
     found = Sightings(
         dates, points[rows, first], points[rows, last], size, rows // ends.shape[1], sharp, thin
@@ -83,7 +83,15 @@ def sight(
     return found[size > 0], values.view(LEVELS, -1, _POINTS)
 
 
-def _features(values: Tensor, eps: float) -> tuple[Tensor, ...]:
+def is_sharp_between(equation: Equation, field: Field, t: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """Whether most of the field's change from `first` (B, d) to `second` begins at a kink or a jump: (B,)."""
+    points = between(equation, first, second, torch.linspace(0, 1, _POINTS).to(first) * 1.1)
+    values = field(t.repeat_interleave(_POINTS), points.flatten(0, 1)).view(-1, _POINTS).double()
+    sharp, _, _, size, _ = _features(values, len(values), torch.finfo(first.dtype).eps)
+    return sharp & (size > 3e-3 * (values - values[:, :1]).abs().nan_to_num(0, 0, 0).amax(1))
+
+
+def _features(values: Tensor, near: int, eps: float) -> tuple[Tensor, ...]:
     """Of each row's chief feature: if it is sharp, its first and last point, its size, and if it is thin."""
     slopes, fourth, sixth = (values.diff(n=order).abs().nan_to_num(0.0, 0.0) for order in (1, 4, 6))
     (steepest, steep_at), (sudden, sudden_at) = slopes.max(1), fourth.max(1)
@@ -91,8 +99,7 @@ def _features(values: Tensor, eps: float) -> tuple[Tensor, ...]:
         sudden_at[:, None] + torch.arange(5).to(sudden_at), 1
     )
     rounding = 30 * fourth.median(1).values + 100 * eps * window.abs().amax(1)
-    # Rounding inside the function, as in cos(x + 50), shows on those near rays that move it quickly.
-    near = len(values) // LEVELS
+    # Rounding inside the function, as in cos(x + 50), shows on those of the first `near` rows that move it quickly.
     inner = (
         sixth[:near].median(1).values.quantile(0.7).minimum(3e-4 * values[:near].nan_to_num(0, 0, 0).std())
     )

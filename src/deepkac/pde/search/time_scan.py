@@ -26,7 +26,7 @@ type Signal = Callable[[Tensor, Tensor], Tensor]  # of times and the indices of 
 def scan_time(equation: Equation, x: Tensor, typical: Typical, noise: Noise) -> Timeline:
     """The timeline of the equation at the first few of the points x (B, d)."""
     times = even_times(equation, 0.0, _TIMES)
-    points = torch.arange(max(1, min(6, 200 // equation.dim)), device=x.device)
+    points = torch.arange(max(1, min(7, 300 // equation.dim)), device=x.device)
     jumps, pulses, rounding, activity = (
         [times[:0]],
         [times[:0]],
@@ -49,7 +49,7 @@ def scan_time(equation: Equation, x: Tensor, typical: Typical, noise: Noise) -> 
 
 def _signals(equation: Equation, x: Tensor, typical: Typical, noise: Noise) -> list[Signal]:
     process, horizon, spread = equation.process, equation.horizon, x.std(0)
-    across = noise.normal(6, equation.dim) / (spread + (spread == 0)) / equation.dim**0.5
+    across = noise.normal(7, equation.dim) / (spread + (spread == 0)) / equation.dim**0.5
 
     def variance(t: Tensor, i: Tensor) -> Tensor:
         return horizon * process.sigma(t, x[i]).transposed_times(across[i]).square().sum(-1)
