@@ -7,7 +7,7 @@ import awkward
 import pytest
 from bench_awkward import half_widths_off
 from hard_equations import HARD, bachelier, posed
-from scipy.stats import chi2, norm
+from scipy.stats import chi2, ncx2, norm
 
 import deepkac as dk
 from deepkac.pde.effort import EFFORTS
@@ -70,6 +70,23 @@ OTHERS = {
         posed(lambda x: (x.square().sum(-1) > 80).to(x), x0=[0.0] * 20),
         chi2.sf(80, 20),
         0.3,
+    ),
+    "three coordinates far out at once": (
+        posed(lambda x: x.square().mean(-1) + (x[:, :3] > 3).all(-1) / norm.sf(3) ** 3, x0=[0.0] * 8),
+        2.0,
+        0.2,
+    ),
+    "an island": (
+        posed(lambda x: 1.0 * ((x - 2).square().sum(-1) < 0.25), x0=[0.0] * 4),
+        ncx2.cdf(0.25, 4, 16),
+        0.2,
+    ),
+    "a brief payment on far paths only": (
+        posed(
+            lambda x: 0 * x[:, 0], driver=lambda t, x, y, z: 1e3 * (((t - 0.8).abs() < 5e-4) & (x[:, 0] < -4))
+        ),
+        norm.sf(4 / 0.8**0.5),
+        0.1,
     ),
     "a thin spike": (posed(spike, x0=[0.0, 0.0]), norm.pdf(0.7), 0.3),
     "a far source": (

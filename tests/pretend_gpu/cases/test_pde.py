@@ -70,8 +70,9 @@ def heat(**changes):
 
 
 def assert_agree(first, second):
+    """Rounding can move a path to another part of a mixture. Other paths would differ by far more."""
     assert second.half_width < math.inf
-    assert first.interval == pytest.approx(second.interval, abs=second.half_width / 20)
+    assert first.interval == pytest.approx(second.interval, abs=second.half_width / 4)
 
 
 @pytest.mark.parametrize(("solver", "network"), [(name, net) for name in SOLVERS for net in BRIEF[name][2]])

@@ -99,7 +99,7 @@ def _features(values: Tensor, near: int, eps: float) -> tuple[Tensor, ...]:
         sudden_at[:, None] + torch.arange(5).to(sudden_at), 1
     )
     rounding = 30 * fourth.median(1).values + 100 * eps * window.abs().amax(1)
-    # Rounding inside the function, as in cos(x + 50), shows on those of the first `near` rows that move it quickly.
+    # Rounding inside the function, as in cos(x + 50), shows on any of the `near` rows that moves it quickly.
     inner = (
         sixth[:near].median(1).values.quantile(0.7).minimum(3e-4 * values[:near].nan_to_num(0, 0, 0).std())
     )

@@ -96,6 +96,10 @@ def _wide_noise(dates: int, count: int, dim: int, noise: Noise) -> Tensor:
 def _walk(excess_of: Callable[[Tensor], Tensor], eta: Tensor, noise: Noise) -> list[tuple[Tensor, Tensor]]:
     """Metropolis moves that keep the normal law: some of the coordinates are drawn afresh, in part."""
     excess, kept = excess_of(eta), []
+    for factor in (0.6, 0.75, 0.85, 0.85, 0.93):  # a start lies far too deep in its region
+        nearer = excess_of(factor * eta)
+        is_likelier = (nearer / excess).log() + (1 - factor**2) * eta.square().sum(-1) / 2 > 0
+        eta, excess = (factor * eta).where(is_likelier[:, None], eta), nearer.where(is_likelier, excess)
     for move in range(_MOVES):
         shares = (noise.uniform(len(eta), 1) * math.log(min(0.5, max(1 / eta.shape[1], 0.03)))).exp()
         depths = (noise.uniform(len(eta), 1) * 0.8 / shares.sqrt()).clamp(max=1)
