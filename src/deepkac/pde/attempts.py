@@ -52,7 +52,7 @@ def _narrowest(method: Solver, job: Job, tolerance: float | None) -> tuple[Solut
             continue
         if (value := solved[-1][0].value).half_width <= _WIDE * abs(value.mean):
             break
-    if not solved or _needs_a_better_network(min(solved, key=_width)[0]):
+    if not solved or (method.trains_longer and _needs_a_better_network(min(solved, key=_width)[0])):
         tried.append(replace(min(solved, key=_width)[1] if solved else tried[0], cautious=True))
         try:
             solved.append((attempt(method, tried[-1], tolerance), tried[-1]))

@@ -70,15 +70,20 @@ def heat(**changes):
 
 
 def assert_agree(first, second):
-    """Rounding can move a path to another part of a mixture. Other paths would differ by far more."""
-    assert second.half_width < math.inf
-    assert first.interval == pytest.approx(second.interval, abs=second.half_width / 4)
+    """Rounding can give the search other lines, and the error bar other paths. They then differ by chance."""
+    assert second.half_width / 3 < first.half_width < 3 * second.half_width < math.inf
+    assert first.mean == pytest.approx(second.mean, abs=2 * math.hypot(first.half_width, second.half_width))
+
+
+def assert_same_network(first, second):
+    assert first.raw_value == pytest.approx(second.raw_value, abs=second.value.half_width / 20, rel=1e-4)
+    assert_agree(first.value, second.value)
 
 
 @pytest.mark.parametrize(("solver", "network"), [(name, net) for name in SOLVERS for net in BRIEF[name][2]])
 def test_every_solver_agrees_with_the_cpu_and_its_file_opens_on_either(gpu, solver, network, tmp_path):
     here, there = (solved(PDE, solver, settings={"network": network}, device=on) for on in ("cpu", gpu))
-    assert_agree(there.value, here.value)
+    assert_same_network(there, here)
     assert_agree(there.driverless_value, here.driverless_value)
     scorer = Scorer(PDE, points=256)
     for solution, other in [(here, gpu), (there, torch.device("cpu"))]:
@@ -117,7 +122,7 @@ def test_every_kind_of_equation_agrees_with_the_cpu(gpu, name):
     here, there = (solved(EQUATIONS[name], device=on) for on in ("cpu", gpu))
     assert there.answer.equation.device == gpu
     assert there.diagnostics["in_logs"] or name != "in logs"
-    assert_agree(there.value, here.value)
+    assert_same_network(there, here)
 
 
 def test_a_rare_payoff_is_found(gpu):

@@ -50,13 +50,23 @@ def error_bar(
         except NumericalError as error:
             refusal = error
             continue
-        if bar.value.half_width <= _WIDE * abs(bar.value.mean):
+        if not _may_be_beaten(survey, bar):
             break
     if refusal and not bars:
         raise refusal
     best = min(bars, key=lambda survey: bars[survey].value.half_width)
     bars[best] = _narrowed(best, bars[best], budget, tolerance, summary)
     return replace(bars[best], value=reconciled([bar.value for bar in bars.values()]))
+
+
+def _may_be_beaten(survey: Survey, bar: ErrorBar) -> bool:
+    """Another sampler gains only where rare paths or a remainder that it lacks make the interval wide."""
+    has_rare_paths = survey.weighting.proposal is not None or survey.tally.unmet > 0
+    is_exact_elsewhere = survey.pilot.exact_curvature and bar.linearisation > bar.sampling
+    is_wide = bar.value.half_width > _WIDE * abs(bar.value.mean)
+    return is_wide and bool(
+        has_rare_paths or is_exact_elsewhere or survey.sampler.is_linear or survey.pilot.irregular
+    )
 
 
 def _from_logs(answer: Exponential, pilot: Pilot, t: float, x: Tensor, seed: int) -> Summary:

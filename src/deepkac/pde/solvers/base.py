@@ -28,6 +28,7 @@ class Solver:
     """A method and its settings. `solve` runs a copy, so one instance can serve many equations."""
 
     adapts = False  # whether it takes a `cautious` job, and a `LogEquation`
+    trains_longer = False  # whether a `cautious` job also gets more steps
 
     def check(self, equation: Equation) -> None:
         """Raise an InputError if the method cannot work on this equation."""

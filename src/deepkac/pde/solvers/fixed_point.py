@@ -66,6 +66,10 @@ class FixedPoint(LabelFitting):
             "fixed_point", steps=steps, paths=paths, nodes=nodes, fits=fits, batch=batch
         )
 
+    @property
+    def trains_longer(self) -> bool:  # type: ignore[override]
+        return "steps" not in self.given
+
     def prepare(self, job: Job) -> None:
         self.pilot, budget = job.pilot, _BUDGETS[job.effort]
         self._plan(job, budget)
