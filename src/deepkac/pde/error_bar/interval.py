@@ -38,7 +38,7 @@ class Survey:
         self.weighting = _weighting(sampler, points, self.equation.noise(seed, "trial"))
         self.earlier_effects: Moments | None = None
         for level in range(sampler.first_level, sampler.last_level + 1):
-            self.level = level
+            self.level: int = level
             self._begin(points)
             if not self._step_is_too_long(points):
                 self._draw_until(self._paths_for(points // 3))
