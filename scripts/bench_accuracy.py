@@ -1,10 +1,12 @@
 """The default solver against its accuracy targets, the coverage of its intervals, and its growth with d.
 
     python scripts/bench_accuracy.py [unseen] [targets] [coverage] [stated] [scaling] [thorough]
+    python scripts/bench_accuracy.py release --python OLD_ENVIRONMENT/bin/python
 
 Seconds and GB are those of the whole command, for seed 0, with nothing else running.
 """
 
+import argparse
 import json
 import math
 import statistics
@@ -43,12 +45,12 @@ MEASURES = ("value", "u", "z")
 SEEDS, QUICK_SEEDS = range(3), range(6)
 
 
-def by_command(row, effort, seed):
+def by_command(row, effort, seed, python=sys.executable):
     """The whole command in a new process, with its wall time and peak memory."""
     name, *settings = row.split()
     words = [f"pde={name}", *(f"pde.{setting}" for setting in settings), f"effort={effort}", f"seed={seed}"]
     with tempfile.TemporaryDirectory() as folder:
-        ran = command(folder, *words, "hydra.run.dir=run", status=None)
+        ran = command(folder, *words, "hydra.run.dir=run", status=None, python=python)
         if ran.status:
             return {"refused": True}
         return json.loads(Path(folder, "run/result.json").read_text()) | {
@@ -85,6 +87,8 @@ def runs_of(rows, effort, seeds):
     RUNS.update({key: by_command(*key) for key in timed})
     others = [key for key in missing if key not in timed]
     RUNS.update(zip(others, in_parallel(by_library, others), strict=True))
+    if options.keep:
+        options.keep.write_text(json.dumps(list(RUNS.items())))
     return {row: [RUNS[row, effort, seed] for seed in seeds] for row in rows}
 
 
@@ -124,6 +128,17 @@ def targets():
     heading("Equation", "Value", "u", "z", "Half-width", "Seconds", "GB")
     for row, runs in runs_of(TARGETS, "default", SEEDS).items():
         report(f"`{row}`", runs, TARGETS[row], ("wall", 0), ("gb", 1))
+
+
+def release():
+    """The whole command beside another release's, turn by turn, with seed 0."""
+    heading("Equation", "Seconds", "The release's", "Ratio", "u over the release's", "z", "Half-width")
+    for row in TARGETS:
+        old, (new,) = by_command(row, "default", 0, options.python), runs_of([row], "default", [0])[row]
+        ratios = [new["wall"] / old["wall"]]
+        ratios += [name in old["errors"] and new["errors"][name] / old["errors"][name] for name in "uz"]
+        cells = (f"{ratio:.2f}" if ratio else "" for ratio in (*ratios, half_width(new) / half_width(old)))
+        line(f"`{row}`", f"{new['wall']:.0f}", f"{old['wall']:.0f}", *cells)
 
 
 def unseen():
@@ -187,5 +202,14 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        PARTS[part]()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", choices=[*PARTS, "release"])
+    parser.add_argument("--python", help="of an environment that holds another release")
+    parser.add_argument("--keep", type=Path, help="a file of finished runs, which are not made again")
+    options = parser.parse_args()
+    if "release" in options.parts and not options.python:
+        parser.error("`release` needs --python")
+    if options.keep and options.keep.exists():
+        RUNS.update({tuple(key): run for key, run in json.loads(options.keep.read_text())})
+    for part in options.parts or PARTS:
+        (PARTS | {"release": release})[part]()

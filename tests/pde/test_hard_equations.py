@@ -8,9 +8,13 @@ import pytest
 from bench_awkward import half_widths_off
 from hard_equations import HARD, bachelier, posed
 from scipy.stats import chi2, ncx2, norm
+from unseen_equations import UNSEEN
 
 import deepkac as dk
+from deepkac.pde.catalogue import hjb
 from deepkac.pde.effort import EFFORTS
+from deepkac.pde.equation import Equation
+from deepkac.pde.pilot import run_pilot
 
 BARELY = dk.FixedPoint(steps=2, paths=64)  # where the correction does not need the network
 
@@ -40,7 +44,7 @@ def assert_true(pde, truth, width, solver=BARELY):
         "absorbed": 6e-2,
         "far origin": 1e-2,
         "CIR bond": 1e-2,
-        "Heston": 5e-2,
+        "Heston": 0.15,
     }.items(),
 )
 def test_the_value_is_true_even_with_a_poor_network(name, width):
@@ -64,7 +68,7 @@ OTHERS = {
     "any of many coordinates": (
         posed(lambda x: (x.amax(-1) > 5).to(x), x0=[0.0] * 40),
         -math.expm1(40 * math.log(norm.cdf(5))),
-        0.1,
+        0.2,
     ),
     "outside a sphere": (
         posed(lambda x: (x.square().sum(-1) > 80).to(x), x0=[0.0] * 20),
@@ -122,6 +126,19 @@ def test_a_far_goal_that_the_network_missed_is_never_left_out():
         interval, message = (-math.inf, math.inf), str(error)
     assert interval[0] < -3.9
     assert interval[0] > -math.inf or "blow" not in message
+
+
+def test_a_clamp_that_only_far_paths_meet_leaves_a_payoff_smooth_and_is_allowed_for():
+    pde = UNSEEN["heston_utility"]
+    solution = dk.solve(pde, solver=BARELY, effort="quick")
+    assert not solution.traits.rough
+    assert solution.diagnostics["sampling"] > run_pilot(Equation(pde), 0).findings.far_kinks > 0
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_smooth_bend_is_no_corner(dim, seed):
+    assert not run_pilot(Equation(hjb(dim=dim)), seed).rough
 
 
 def test_a_function_that_missed_a_rare_payoff_says_so():

@@ -76,7 +76,8 @@ def assert_agree(first, second):
 
 
 def assert_same_network(first, second):
-    assert first.raw_value == pytest.approx(second.raw_value, abs=second.value.half_width / 20, rel=1e-4)
+    """Nearly the same: each device has a generator of its own for the first weights."""
+    assert first.raw_value == pytest.approx(second.raw_value, abs=abs(second.value.mean) / 50)
     assert_agree(first.value, second.value)
 
 

@@ -25,6 +25,11 @@ class ByResiduals(Sampler):
     def has_twins(self) -> bool:  # type: ignore[override]
         return self.equation.process.exact and not self.pilot.steered
 
+    @property
+    def blind_spot(self) -> float:  # type: ignore[override]
+        """An answer that holds g has its kinks, at which the residual is infinite and is never met."""
+        return 0.0 if self.answer.rough else 4 * self.pilot.findings.far_kinks
+
     def nodes(self, level: int) -> int:
         return 16 << level
 

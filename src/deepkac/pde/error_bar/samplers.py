@@ -55,6 +55,7 @@ class Sampler(ABC):
     has_twins = False
     is_linear = False  # whether its estimates leave no remainder
     rounding = ROUNDING  # as a share of the estimates' mean
+    blind_spot = 0.0  # the most that features of g add to u without showing in its estimates
     most_stiffness = math.inf  # the greatest −T·∂f/∂y that it can follow
 
     def __init__(self, answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> None:

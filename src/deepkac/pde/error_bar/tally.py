@@ -110,10 +110,11 @@ class Tally:
 
     @property
     def unmet(self) -> float:
-        """What the search saw of a spike or a region that too few paths met to show in their variance."""
+        """What the search saw, and too few paths met to show in their variance, or the sampler cannot see."""
         is_met = self.large_errors.mean * self.large_errors.count > 4.5
         regions = self.sampler.gain(self.witnessed * self.remainder.last_discount)
-        return (2 * regions + (0.0 if is_met else 8 * self.needle)) / self.values.count
+        missed = (2 * regions + (0.0 if is_met else 8 * self.needle)) / self.values.count
+        return missed + self.sampler.blind_spot * self.remainder.last_discount
 
     def linearisation(self) -> Linearisation:
         if self.sampler.is_linear:

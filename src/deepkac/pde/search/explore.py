@@ -20,6 +20,7 @@ _COMMON = 2.0  # plain paths are common within this many standard deviations
 _ROUND = 16  # sightings are followed up this many at a time
 _WITNESSES = 8  # of each start's draws
 _MOST_FEATURES = 256
+_NEGLIGIBLE = 1e-5  # of the spread of g
 _TRAINED_GAIN, _CHECKED_GAIN = -4.0, -15.0  # logs of the odds from which a control's goal is heeded
 _SPARE_CENTRES = (-6.5, -4.5, -2.5, 2.5, 4.5, 6.5)
 
@@ -54,8 +55,9 @@ def explore(equation: Equation, start: Tensor, times: Tensor, typical: Typical, 
     in_f, f = sight(equation, driver := typical.driver(equation, span), times, rays, dates)
     moved = sight(equation, typical.driver(equation, span, change), times, rays, dates)[1]
     rough, needle = explorer.follow(terminal, in_g), explorer.needle
+    far_kinks = explorer.negligible_mass(in_g, spread=float(g[0, :, 0].std()))
     sharp_driver = explorer.follow(driver, in_f)
-    rough |= explorer.adopt(
+    has_corners = explorer.adopt(
         terminal, sweep(explorer.atlas, terminal, dates.new_tensor([len(times) - 1]), noise), 1.0
     )
     swept = _swept_dates(times)
@@ -69,7 +71,8 @@ def explore(equation: Equation, start: Tensor, times: Tensor, typical: Typical, 
         witnesses=tuple(explorer.witnesses),
         far_mass=sum(line.far_mass for line in explorer.atlas.lines),
         extent=(float(least), float(greatest)),
-        rough=rough,
+        rough=has_corners or (rough and not far_kinks),
+        far_kinks=far_kinks,
         needle=needle,
         sharp_driver=sharp_driver,
         thin_driver=has_spike(f[:2]),
@@ -95,6 +98,7 @@ class _Explorer:
         self.places = [(self.times[:0], atlas.start[None][:0])]
         self.clouds, self.witnesses = list[Clouds](), list[Witnesses]()
         self.goal: Goal | None = None
+        self.sharp_masses: list[float] = []
         self.best_gain, self.has_barrier, self.curvature, self.needle = _TRAINED_GAIN, False, 0.0, 0.0
 
     def follow(self, field: Field, found: Sightings) -> bool:
@@ -108,6 +112,15 @@ class _Explorer:
                 break
             found = found[_ROUND:][found.sharp[_ROUND:]]
         return matters
+
+    def negligible_mass(self, found: Sightings, spread: float) -> float:
+        """About what the sharp features followed so far add to u, if that is next to nothing; otherwise 0.
+
+        A clamp that guards a log or a root is such a feature, and should not cost the smooth network.
+        """
+        is_near = (found.sharp & (found.level == 0)).any() or self.goal or self.has_barrier or self.needle
+        mass = sum(map(math.exp, self.sharp_masses))
+        return mass if mass < _NEGLIGIBLE * spread and not is_near else 0.0
 
     def adopt(self, field: Field, chains: Chains | None, share: float) -> bool:
         """Clouds for each date and for half of the starts. Say if a region is sharp.
@@ -174,6 +187,7 @@ class _Explorer:
         if centre is None:
             return False
         mass = math.log(size) - centre**2 / 2
+        self.sharp_masses.append(mass)
         widths = [0.6] if abs(centre) > _COMMON else []
         if line in self.atlas.lines[:3]:  # what looks like a jump may be the edge of a spike
             widths += [0.05, 0.006, 0.001] if thin else [0.05]

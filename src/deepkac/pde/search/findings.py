@@ -50,6 +50,7 @@ class Findings:
 
     extent: tuple[float, float]  # the least and the greatest g on any ray
     rough: bool  # whether g has a kink, a jump or a spike that may matter
+    far_kinks: float  # about what g's kinks and jumps add to u, if that is too little to make g `rough`
     needle: float  # the height of g's thinnest spikes, less for one that is also far; 0 if it has none
 
     sharp_driver: bool  # whether f has a kink, a jump or a spike in x that may matter

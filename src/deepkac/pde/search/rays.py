@@ -84,11 +84,21 @@ def sight(
 
 
 def is_sharp_between(equation: Equation, field: Field, t: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    """Whether most of the field's change from `first` (B, d) to `second` begins at a kink or a jump: (B,)."""
-    points = between(equation, first, second, torch.linspace(0, 1, _POINTS).to(first) * 1.1)
-    values = field(t.repeat_interleave(_POINTS), points.flatten(0, 1)).view(-1, _POINTS).double()
-    sharp, _, _, size, _ = _features(values, len(values), torch.finfo(first.dtype).eps)
-    return sharp & (size > 3e-3 * (values - values[:, :1]).abs().nan_to_num(0, 0, 0).amax(1))
+    """Whether most of the field's change from `first` (B, d) to `second` begins at a kink or a jump: (B,).
+
+    On so long a segment a smooth bend can pass for one, but not when it is looked at more closely.
+    """
+
+    def features(shares: Tensor) -> tuple[Tensor, ...]:
+        points = between(equation, first, second, shares)
+        values = field(t.repeat_interleave(_POINTS), points.flatten(0, 1)).view(-1, _POINTS).double()
+        return values, *_features(values, len(values), torch.finfo(first.dtype).eps)
+
+    shares = torch.linspace(0, 1.1, _POINTS).to(first)
+    values, sharp, start, _, size, _ = features(shares)
+    is_large = size > 3e-3 * (values - values[:, :1]).abs().nan_to_num(0, 0, 0).amax(1)
+    stays_sharp = features(shares[(start - 1).clamp(min=0), None] + shares * (7 / _POINTS))[1]
+    return sharp & is_large & stays_sharp
 
 
 def _features(values: Tensor, near: int, eps: float) -> tuple[Tensor, ...]:
