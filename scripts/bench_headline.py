@@ -23,8 +23,8 @@ import deepkac as dk
 from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.answer import PathAnswer
-from deepkac.pde.dates import even_dates
 from deepkac.pde.equation import Equation
+from deepkac.pde.paths import even_times
 from deepkac.pipeline.figures import figure
 
 PRESETS = {
@@ -67,7 +67,7 @@ class OutsideAnswer(PathAnswer):
 
     def __init__(self, pde, model):
         super().__init__(Equation(pde))
-        self.model, self.dates = model, even_dates(self.equation, len(model.z_nets) + 1)
+        self.model, self.dates = model, even_times(self.equation, 0.0, len(model.z_nets) + 1)
 
     def raw_value(self):
         return self.model.Y0.item()
