@@ -9,8 +9,8 @@ from measuring import heading, line, seconds
 import deepkac as dk
 from deepkac.pde import catalogue
 from deepkac.pde.equation import Equation
-from deepkac.pde.paths import advance
-from deepkac.pde.pilot import run_pilot
+from deepkac.dynamics.grids import advance
+from deepkac.pde.pilot.survey import run_pilot
 
 DIMS = (10, 100, 1000)
 

@@ -18,9 +18,9 @@ from measuring import heading, in_parallel, line
 import deepkac as dk
 from deepkac.core.noise import Noise
 from deepkac.particles.catalogue import MODELS
-from deepkac.particles.law import Law
-from deepkac.particles.parameters import Parameters
-from deepkac.particles.state import State
+from deepkac.particles.model.law import Law
+from deepkac.particles.model.parameters import Parameters
+from deepkac.particles.model.state import State
 
 PARTICLES, STEPS, HORIZON = 200, 50, 5.0
 SUBSTEPS = {"path_ou": 400, "double_well": 200}  # and 100 for the rest: the data keep 1/k of Euler's bias

@@ -6,7 +6,7 @@ import hydra
 
 import deepkac as dk
 from deepkac.pde.equation import Equation
-from deepkac.pde.pilot import run_pilot
+from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.solvers.base import Job
 from deepkac.pipeline.config import build
 

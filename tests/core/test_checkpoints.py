@@ -11,7 +11,7 @@ import torch
 from torch.distributions import Beta
 
 import deepkac as dk
-from deepkac.core import envelope
+from deepkac.core.storage import envelope
 from deepkac.particles.catalogue import ckls
 
 

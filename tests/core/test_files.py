@@ -11,7 +11,7 @@ import torch
 from matplotlib.figure import Figure
 
 import deepkac as dk
-from deepkac.core.files import atomic_path, writing
+from deepkac.core.storage.files import atomic_path, writing
 from deepkac.particles.catalogue import linear
 
 STORED_SOLUTION = Path(__file__).parents[1] / "stored/v1/solved/solution.pt"

@@ -6,9 +6,9 @@ import pytest
 import pytorch_lightning as pl
 import torch
 
-from deepkac.core.checkpoints import Checkpoints
-from deepkac.core.signals import Interrupted, StopRequest
-from deepkac.core.training import Runtime, SteppedModule, train
+from deepkac.core.training.checkpoints import Checkpoints
+from deepkac.core.training.signals import Interrupted, StopRequest
+from deepkac.core.training.stepped import Runtime, SteppedModule, train
 
 
 class Walk(SteppedModule):

@@ -12,7 +12,7 @@ from scipy import stats
 import deepkac as dk
 from deepkac.core.noise import Noise
 from deepkac.particles import catalogue, likelihood, liu_qiao, products, scoring
-from deepkac.particles.law import Law
+from deepkac.particles.model.law import Law
 
 
 def estimates(fit):

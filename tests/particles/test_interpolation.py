@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import deepkac as dk
-from deepkac.particles.interpolation import Interpolator
-from deepkac.particles.law import Law
+from deepkac.particles.model.interpolation import Interpolator
+from deepkac.particles.model.law import Law
 
 
 def cloud(*shape, dtype=torch.float32):

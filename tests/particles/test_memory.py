@@ -9,9 +9,9 @@ from torch.distributions import Normal
 
 import deepkac as dk
 from deepkac.particles.catalogue import linear
-from deepkac.particles.law import Law
-from deepkac.particles.panel import Panel
-from deepkac.particles.parameters import Parameters
+from deepkac.particles.model.law import Law
+from deepkac.particles.inference.panel import Panel
+from deepkac.particles.model.parameters import Parameters
 
 
 def watched(s, p):

@@ -20,7 +20,7 @@ from pyarrow import csv
 
 import deepkac as dk
 from deepkac.particles import catalogue
-from deepkac.particles.observations import files, header, records
+from deepkac.data import files, header, records
 
 NAN = float("nan")
 CLEAN = "t,unit,x\n0,a,1.5\n0,b,2.25\n0.5,a,1234.5\n0.5,b,\n2,b,-3\n"

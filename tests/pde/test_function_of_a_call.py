@@ -8,7 +8,7 @@ from torch.special import ndtr, ndtri
 
 import deepkac as dk
 from deepkac.pde.equation import Equation
-from deepkac.pde.sway import sway_of
+from deepkac.pde.pilot.sway import sway_of
 
 
 def pricing(payoff, horizon, **changes):

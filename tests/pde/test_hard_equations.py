@@ -14,7 +14,7 @@ import deepkac as dk
 from deepkac.pde.catalogue import hjb
 from deepkac.pde.effort import EFFORTS
 from deepkac.pde.equation import Equation
-from deepkac.pde.pilot import run_pilot
+from deepkac.pde.pilot.survey import run_pilot
 
 BARELY = dk.FixedPoint(steps=2, paths=64)  # where the correction does not need the network
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import deepkac as dk
-from deepkac.pde.schedule import Schedule
+from deepkac.pde.optim.schedule import Schedule
 
 OWN = dk.Optimizer(name="soap", learning_rate=0.5)
 

@@ -9,11 +9,11 @@ from scipy.integrate import quad
 import deepkac as dk
 from deepkac.core.noise import Noise
 from deepkac.pde.equation import Equation
-from deepkac.pde.loading import Loading
-from deepkac.pde.paths import Grid, advance
-from deepkac.pde.preflight import check_functions
-from deepkac.pde.processes import Process
-from deepkac.pde.step_count import steps_needed
+from deepkac.dynamics.dispersion import Dispersion
+from deepkac.dynamics.grids import Grid, advance
+from deepkac.pde.pilot.preflight import check_functions
+from deepkac.dynamics.processes import Process
+from deepkac.dynamics.step_count import steps_needed
 
 PATHS = 100_000
 
@@ -237,7 +237,7 @@ def test_a_payoff_that_jumps_is_priced_where_the_noise_vanishes():
 def test_a_dense_loading_is_its_matrix(batched):
     noise = Noise(0, dtype=torch.float64)
     scale, matrix, w, p = noise.uniform(3) + 1, noise.normal(3, 2), noise.normal(5, 2), noise.normal(5, 3)
-    loading, sigma = Loading(scale, matrix.repeat(5, 1, 1) if batched else matrix), scale[:, None] * matrix
+    loading, sigma = Dispersion(scale, matrix.repeat(5, 1, 1) if batched else matrix), scale[:, None] * matrix
     torch.testing.assert_close(loading.times(w), w @ sigma.T)
     torch.testing.assert_close(loading.transposed_times(p), p @ sigma)
     torch.testing.assert_close(loading.gradient_from(w) @ sigma, w)

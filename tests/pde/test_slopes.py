@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import deepkac as dk
-from deepkac.pde.differences import Differenced
+from deepkac.pde.pilot.differences import Differenced
 from deepkac.pde.equation import Equation
-from deepkac.pde.slope_check import mend_slopes
+from deepkac.pde.pilot.slope_check import mend_slopes
 
 
 class HalfSlope(torch.autograd.Function):

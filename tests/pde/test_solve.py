@@ -11,7 +11,7 @@ import deepkac as dk
 from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.equation import Equation
-from deepkac.pde.pilot import run_pilot
+from deepkac.pde.pilot.survey import run_pilot
 
 
 def quick(pde, **options):

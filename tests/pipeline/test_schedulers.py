@@ -10,7 +10,7 @@ import pytest
 from submitit.core.utils import UncompletedJobError
 
 from deepkac.core.noise import Noise
-from deepkac.core.signals import StopRequest
+from deepkac.core.training.signals import StopRequest
 from deepkac.pipeline.folder import RunFolder
 from deepkac.pipeline.submitted import reporting
 from deepkac.pipeline.sweep import Sweep

@@ -11,10 +11,10 @@ from torch import Tensor
 from deepkac.core.errors import InputError
 from deepkac.core.precision import full_precision
 from deepkac.particles.fit import Estimator, fit_increments
-from deepkac.particles.panel import Panel
-from deepkac.particles.residuals import has_common_noise
-from deepkac.particles.result import WIDTH, Fit
-from deepkac.particles.transition import Transition
+from deepkac.particles.inference.panel import Panel
+from deepkac.particles.inference.residuals import has_common_noise
+from deepkac.particles.inference.result import WIDTH, Fit
+from deepkac.particles.inference.transition import Transition
 
 _DRAWS = 4000
 

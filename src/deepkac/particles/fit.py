@@ -15,22 +15,22 @@ from deepkac.core.checks import require_instance, whole_number
 from deepkac.core.devices import usable_device
 from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.precision import full_precision
-from deepkac.particles.diagnosis import variance_floor
-from deepkac.particles.history import began_earlier
-from deepkac.particles.jumps import refuse_jumps
-from deepkac.particles.likelihood import Likelihood
-from deepkac.particles.model import MeanFieldSDE
+from deepkac.particles.inference.diagnosis import variance_floor
+from deepkac.particles.inference.history import began_earlier
+from deepkac.particles.inference.jumps import refuse_jumps
+from deepkac.particles.inference.likelihood import Likelihood
+from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.options import check_choices
-from deepkac.particles.panel import Panel, count_by_time
-from deepkac.particles.parameters import Parameters
-from deepkac.particles.paths import Paths
-from deepkac.particles.restarts import better_start, scanned_start, stuck_entries
-from deepkac.particles.result import Fit
-from deepkac.particles.scoring import Scoring
-from deepkac.particles.transition import Rule
-from deepkac.particles.uncertainty import assess
-lazy from deepkac.core.training import Runtime, train
-lazy from deepkac.particles.estimator import LikelihoodEstimator
+from deepkac.particles.inference.panel import Panel, count_by_time
+from deepkac.particles.model.parameters import Parameters
+from deepkac.data.paths import Paths
+from deepkac.particles.inference.restarts import better_start, scanned_start, stuck_entries
+from deepkac.particles.inference.result import Fit
+from deepkac.particles.inference.scoring import Scoring
+from deepkac.particles.inference.transition import Rule
+from deepkac.particles.inference.uncertainty import assess
+lazy from deepkac.core.training.stepped import Runtime, train
+lazy from deepkac.particles.inference.estimator import LikelihoodEstimator
 
 _OLDER = "The first increments disagree with the rest, so the process is taken to have begun before the data."
 

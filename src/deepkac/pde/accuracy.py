@@ -9,12 +9,12 @@ from torch import Tensor
 
 from deepkac.core.estimate import Estimate
 from deepkac.pde.answer import Answer, FunctionAnswer, PathAnswer
-from deepkac.pde.appraisal.nesting import probing
+from deepkac.pde.nesting import probing
 from deepkac.pde.appraisal.smooth import LAST_TIME
 from deepkac.pde.dates import paths_on, substeps_for
 from deepkac.pde.equation import Equation
-from deepkac.pde.paths import advance
-from deepkac.pde.pilot import run_pilot
+from deepkac.dynamics.grids import advance
+from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.problem import PDE
 
 _TRACE_DATES = 100

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from deepkac.core.estimate import Estimate
-from deepkac.pde.coordinates import Coordinates
+from deepkac.pde.networks.coordinates import Coordinates
 from deepkac.pde.equation import Equation
 
 

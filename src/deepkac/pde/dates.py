@@ -6,7 +6,7 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.pde.equation import Equation
-from deepkac.pde.paths import increments, simulate, subdivided
+from deepkac.dynamics.grids import increments, simulate, subdivided
 
 
 def paths_on(

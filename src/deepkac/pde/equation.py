@@ -9,11 +9,11 @@ from deepkac.core.checks import require_instance
 from deepkac.core.devices import usable_device
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
-from deepkac.pde.calculus import gradients
-from deepkac.pde.contract import call_checked, per_coordinate
+from deepkac.core.calculus import gradients
+from deepkac.core.contract import call_checked, per_coordinate
 from deepkac.pde.problem import PDE, Box, Driver
-from deepkac.pde.rounding import NOTICEABLE, RUINOUS, check_float64, rounding_loss
-from deepkac.pde.timeline import Timeline
+from deepkac.pde.pilot.precision import NOTICEABLE, RUINOUS, check_float64, rounding_loss
+from deepkac.dynamics.timeline import Timeline
 
 UNBOUNDED = (-math.inf, math.inf)
 

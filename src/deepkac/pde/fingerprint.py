@@ -11,10 +11,10 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from deepkac.core.fingerprint import Parts, described, point_by_point
+from deepkac.core.storage.fingerprint import Parts, described, point_by_point
 from deepkac.pde.appraisal.clouds import stretched
 from deepkac.pde.equation import Equation
-from deepkac.pde.paths import advance
+from deepkac.dynamics.grids import advance
 from deepkac.pde.problem import Box
 
 _FARTHEST = 12.0  # times the paths' own spread

@@ -11,8 +11,8 @@ from torch.distributions import Distribution
 from deepkac.core.checks import positive_number
 from deepkac.core.errors import InputError
 from deepkac.pde.arguments import MAX_DIM
-from deepkac.pde.contract import as_numbers
-from deepkac.pde.processes import Process
+from deepkac.core.contract import as_numbers
+from deepkac.dynamics.processes import Process
 
 type Driver = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 

@@ -10,15 +10,15 @@ from deepkac.core.checks import require_instance, whole_number
 from deepkac.core.devices import usable_device
 from deepkac.core.errors import NumericalError, choose, written_above
 from deepkac.core.precision import full_precision
-from deepkac.core.training import Runtime
-from deepkac.pde.appraisal.nesting import inherited_error, probing
+from deepkac.core.training.stepped import Runtime
+from deepkac.pde.nesting import inherited_error, probing
 from deepkac.pde.attempts import attempt, best_attempt
 from deepkac.pde.effort import EFFORTS, check_effort
 from deepkac.pde.equation import Equation
-from deepkac.pde.pilot import run_pilot
-from deepkac.pde.preflight import check_functions
+from deepkac.pde.pilot.survey import run_pilot
+from deepkac.pde.pilot.preflight import check_functions
 from deepkac.pde.problem import PDE
-from deepkac.pde.solution import Solution, ToleranceError
+from deepkac.pde.solution.result import Solution, ToleranceError
 from deepkac.pde.solvers.base import Job, Solver
 from deepkac.pde.solvers.options import SOLVERS
 

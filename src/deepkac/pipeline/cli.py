@@ -16,11 +16,11 @@ lazy from hydra.core.config_store import ConfigStore
 lazy from hydra.core.utils import env_override
 
 from deepkac.core.errors import InputError
-from deepkac.core.signals import Interrupted
+from deepkac.core.training.signals import Interrupted
 from deepkac.pipeline.passwords import set_aside
 from deepkac.pipeline.provenance import CONF
 from deepkac.pipeline.terminal import exiting_on_errors
-lazy from deepkac.core.files import writing
+lazy from deepkac.core.storage.files import writing
 lazy from deepkac.pipeline import launch
 lazy from deepkac.pipeline.config import plain, quoted, set_password_aside
 lazy from deepkac.pipeline.folder import CONFIG, PLAN, RESULT, RunFolder, read_config, sole_user

@@ -11,7 +11,7 @@ lazy import torch
 from deepkac.core.checks import positive_number, whole_number
 from deepkac.core.errors import InputError, choose
 from deepkac.pipeline.folder import CHECKPOINTS
-lazy from deepkac.core.checkpoints import Checkpoints
+lazy from deepkac.core.training.checkpoints import Checkpoints
 
 MOST_PROCESSES = 256
 

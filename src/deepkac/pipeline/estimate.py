@@ -9,16 +9,16 @@ from typing import Any
 from omegaconf import DictConfig
 
 from deepkac.core.errors import InputError
-from deepkac.core.training import Runtime
+from deepkac.core.training.stepped import Runtime
 from deepkac.particles.fit import check_options, fit
-from deepkac.particles.result import Fit
+from deepkac.particles.inference.result import Fit
 from deepkac.pipeline.config import build, given_values
 from deepkac.pipeline.particle_figures import plot_paths, plot_profiles, plot_residuals
 from deepkac.pipeline.simulate import build_model
 from deepkac.pipeline.simulation import Simulation
 from deepkac.pipeline.task import History, Outcome, Task
 from deepkac.pipeline.terminal import aligned
-lazy from deepkac.particles.observations.read import read_paths
+lazy from deepkac.data.read import read_paths
 
 
 class EstimateTask(Task):

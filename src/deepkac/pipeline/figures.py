@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from deepkac.core.files import atomic_path
+from deepkac.core.storage.files import atomic_path
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 lazy import filelock
 
 from deepkac.core.errors import InputError, choose
-from deepkac.core.files import atomic_path, writing
+from deepkac.core.storage.files import atomic_path, writing
 from deepkac.pipeline.task import History
 
 FORMAT = 1

@@ -13,7 +13,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from deepkac.core.errors import choose
-from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.core.training.signals import Interrupted, StopRequest
 from deepkac.pipeline.config import resolved, set_password_aside
 from deepkac.pipeline.early import check_values
 from deepkac.pipeline.folder import FINISHED, KILLED, RECORD, Record, RunFolder, sole_user

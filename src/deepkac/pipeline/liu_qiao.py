@@ -8,8 +8,8 @@ from omegaconf import DictConfig
 from deepkac.core.checks import whole_number
 from deepkac.core.errors import choose
 from deepkac.core.noise import Noise
-from deepkac.core.training import Runtime
-from deepkac.particles import liu_qiao as paper
+from deepkac.core.training.stepped import Runtime
+from deepkac.particles.catalogue import liu_qiao as paper
 from deepkac.pipeline.figures import figure
 from deepkac.pipeline.task import History, Outcome, Task
 from deepkac.pipeline.terminal import aligned

@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 from torch import Tensor
 from tqdm import tqdm
 
-from deepkac.core.clock import Clock
+from deepkac.core.training.clock import Clock
 from deepkac.pipeline.task import Task
 from deepkac.pipeline.tracking import Tracker
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from deepkac.particles.paths import Paths
-from deepkac.particles.result import Fit
+from deepkac.data.paths import Paths
+from deepkac.particles.inference.result import Fit
 from deepkac.pipeline.figures import figure, literal
 
 _COORDINATES, _PATHS, _PROFILES = 4, 12, 12  # the most that are drawn

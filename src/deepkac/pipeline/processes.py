@@ -23,14 +23,14 @@ lazy import torch
 lazy import torch.distributed as dist
 
 from deepkac.core.errors import DeepkacError
-from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.core.training.signals import Interrupted, StopRequest
 from deepkac.pipeline.config import build
 from deepkac.pipeline.devices import Devices
 from deepkac.pipeline.folder import RunFolder
 from deepkac.pipeline.placement import Place, launched_place
 from deepkac.pipeline.terminal import explain
 lazy from deepkac.core import ranks
-lazy from deepkac.core.training import Runtime
+lazy from deepkac.core.training.stepped import Runtime
 
 
 @contextmanager

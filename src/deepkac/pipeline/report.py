@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from deepkac.core.files import atomic_path
-from deepkac.core.spreadsheets import as_text
+from deepkac.core.storage.files import atomic_path
+from deepkac.core.storage.spreadsheets import as_text
 from deepkac.pipeline.folder import FINISHED, RunFolder
 from deepkac.pipeline.groups import grouped, mean_and_spread, times_held
 from deepkac.pipeline.run_page import WIDTH

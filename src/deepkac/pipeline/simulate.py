@@ -5,9 +5,9 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from deepkac.core.checks import require_instance
-from deepkac.core.training import Runtime
-from deepkac.particles.model import MeanFieldSDE
-from deepkac.particles.paths import Paths, coordinate_names
+from deepkac.core.training.stepped import Runtime
+from deepkac.particles.model.sde import MeanFieldSDE
+from deepkac.data.paths import Paths, coordinate_names
 from deepkac.pipeline.config import build
 from deepkac.pipeline.particle_figures import plot_paths
 from deepkac.pipeline.simulation import Simulation

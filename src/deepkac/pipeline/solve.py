@@ -9,10 +9,10 @@ from omegaconf import DictConfig
 from deepkac.core.checks import require_instance
 from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
-from deepkac.core.training import Runtime
+from deepkac.core.training.stepped import Runtime
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.problem import PDE
-from deepkac.pde.solution import Solution, load
+from deepkac.pde.solution.result import Solution, load
 from deepkac.pde.solve import check, solve
 from deepkac.pipeline.config import build, given_values
 from deepkac.pipeline.early import BASELINES

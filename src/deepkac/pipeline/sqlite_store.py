@@ -9,7 +9,7 @@ import filelock
 from mlflow import MlflowClient
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from deepkac.core.files import atomic_path
+from deepkac.core.storage.files import atomic_path
 from deepkac.pipeline.store import sqlite_uri
 from deepkac.pipeline.views import VIEW_TAG
 

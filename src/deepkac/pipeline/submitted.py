@@ -15,7 +15,7 @@ from omegaconf import DictConfig
 lazy from submitit import JobEnvironment
 lazy from submitit.core.utils import UncompletedJobError
 
-from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.core.training.signals import Interrupted, StopRequest
 from deepkac.pipeline.folder import FINISHED, RunFolder
 from deepkac.pipeline.sweep import POLL_SECONDS, Sweep
 from deepkac.pipeline.tracking import Tracker

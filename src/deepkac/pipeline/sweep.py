@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from deepkac.core.errors import InputError
-from deepkac.core.files import atomic_path
-from deepkac.core.signals import Interrupted
+from deepkac.core.storage.files import atomic_path
+from deepkac.core.training.signals import Interrupted
 from deepkac.pipeline.folder import (
     FAILED,
     FINISHED,

@@ -17,7 +17,7 @@ lazy from joblib.externals.loky.process_executor import TerminatedWorkerError
 lazy from submitit.core.utils import UncompletedJobError
 
 from deepkac.core.errors import InputError
-from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.core.training.signals import Interrupted, StopRequest
 from deepkac.pipeline.config import plain, quoted, set_password_aside
 from deepkac.pipeline.folder import (
     PLAN,

@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-lazy from deepkac.core.training import Runtime
+lazy from deepkac.core.training.stepped import Runtime
 
 type History = list[dict[str, float]]  # a row holds "step", "seconds" and the metrics seen at that step
 

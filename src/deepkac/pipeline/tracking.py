@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from deepkac.core.signals import StopRequest
+from deepkac.core.training.signals import StopRequest
 from deepkac.pipeline import run_page
 from deepkac.pipeline.folder import CONFIG, FINISHED, HISTORY, RUNNING, RunFolder
 from deepkac.pipeline.passwords import without_passwords

@@ -11,7 +11,7 @@ from http.client import HTTPConnection, HTTPException
 
 from deepkac.core.checks import whole_number
 from deepkac.core.errors import DeepkacError, InputError
-from deepkac.core.signals import Interrupted, StopRequest
+from deepkac.core.training.signals import Interrupted, StopRequest
 from deepkac.pipeline.terminal import say
 
 _HOST = "127.0.0.1"

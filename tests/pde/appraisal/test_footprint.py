@@ -6,9 +6,9 @@ import torch
 import deepkac as dk
 from deepkac.pde.answer import Answer, SmoothAnswer
 from deepkac.pde.appraisal.clouds import Cloud, training_clouds
-from deepkac.pde.appraisal.footprint import Footprint
+from deepkac.pde.appraisal.support import Support
 from deepkac.pde.equation import Equation
-from deepkac.pde.pilot import run_pilot
+from deepkac.pde.pilot.survey import run_pilot
 
 
 def equation_of(process, x0, horizon=1.0, **others):
@@ -18,7 +18,7 @@ def equation_of(process, x0, horizon=1.0, **others):
 
 
 def footprint_of(answer):
-    return Footprint.of(answer.equation, training_clouds(answer, run_pilot(answer.equation, 0), 0))
+    return Support.of(answer.equation, training_clouds(answer, run_pilot(answer.equation, 0), 0))
 
 
 def covers(footprint, t, x):
@@ -93,7 +93,7 @@ def test_strongly_steered_paths_are_covered():
 def test_any_cloud_can_be_added():
     equation = CASES["plain"][0]
     (plain,) = training_clouds(Answer(equation), run_pilot(equation, 0), 0)
-    footprint = Footprint.of(equation, [plain, Cloud.around(equation, plain.t[8:], plain.x[8:] - 30)])
+    footprint = Support.of(equation, [plain, Cloud.around(equation, plain.t[8:], plain.x[8:] - 30)])
     assert [covers(footprint, *point) for point in [(0.5, [-30.0]), (0.1, [-30.0]), (0.5, [-15.0])]] == [
         True,
         False,

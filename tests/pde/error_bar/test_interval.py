@@ -8,15 +8,15 @@ import torch
 import deepkac as dk
 from deepkac.pde import catalogue
 from deepkac.pde.answer import SmoothAnswer
-from deepkac.pde.coordinates import Coordinates
+from deepkac.pde.networks.coordinates import Coordinates
 from deepkac.pde.equation import Equation
-from deepkac.pde.error_bar.by_increments import ByIncrements
-from deepkac.pde.error_bar.by_residuals import ByResiduals
-from deepkac.pde.error_bar.driverless import Driverless
-from deepkac.pde.error_bar.interval import Survey
-from deepkac.pde.error_bar.moments import Moments
-from deepkac.pde.logarithm import LogEquation
-from deepkac.pde.pilot import run_pilot
+from deepkac.pde.correction.samplers.by_increments import ByIncrements
+from deepkac.pde.correction.samplers.by_residuals import ByResiduals
+from deepkac.pde.correction.driverless import Driverless
+from deepkac.pde.correction.interval import Survey
+from deepkac.core.moments import Moments
+from deepkac.pde.transforms.logarithm import LogEquation
+from deepkac.pde.pilot.survey import run_pilot
 
 
 class Given(SmoothAnswer):

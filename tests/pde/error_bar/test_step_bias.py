@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from deepkac.pde.error_bar.moments import Moments
-from deepkac.pde.error_bar.step_bias import step_bias
+from deepkac.core.moments import Moments
+from deepkac.dynamics.step_bias import step_bias
 
 
 def change(order, h):

@@ -3,7 +3,7 @@ import torch
 
 import deepkac as dk
 from deepkac.pde.equation import Equation
-from deepkac.pde.pilot import run_pilot
+from deepkac.pde.pilot.survey import run_pilot
 
 
 def timeline_of(source, horizon=2.0):

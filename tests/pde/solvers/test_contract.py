@@ -11,7 +11,7 @@ from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.settings import DESIGNS, VALUE_ONLY, VARIANTS
-from deepkac.pde.pilot import run_pilot
+from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.options import SOLVERS
 

@@ -6,7 +6,7 @@ import torch
 import deepkac as dk
 from deepkac.pde import catalogue
 from deepkac.pde.equation import Equation
-from deepkac.pde.pilot import run_pilot
+from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.solvers.base import Job
 
 

@@ -6,7 +6,7 @@ import torch
 import deepkac as dk
 from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
-from deepkac.pde.solvers.spikes import SpikeGuard
+from deepkac.pde.optim.spikes import SpikeGuard
 
 
 def after_the_guard(lengths):

@@ -10,7 +10,7 @@ from hydra.experimental.callback import Callback
 from deepkac.core import ranks
 from deepkac.core.checks import whole_number
 from deepkac.core.errors import NumericalError
-from deepkac.core.training import SteppedModule, train
+from deepkac.core.training.stepped import SteppedModule, train
 from deepkac.pipeline.task import Outcome, Task
 
 

@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.distributions import LogNormal, Normal
 
 from deepkac.core.checks import positive_number, whole_number
-from deepkac.particles.memory import Delay, ExponentialMemory, RunningIntegral
-from deepkac.particles.model import MeanFieldSDE
-from deepkac.particles.parameters import Parameters, Positive
-from deepkac.particles.state import State
+from deepkac.particles.model.memory import Delay, ExponentialMemory, RunningIntegral
+from deepkac.particles.model.sde import MeanFieldSDE
+from deepkac.particles.model.parameters import Parameters, Positive
+from deepkac.particles.model.state import State
 
 
 def _sigma(s: State, p: Parameters) -> Tensor:

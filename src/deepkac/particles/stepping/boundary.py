@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from deepkac.particles.model import MeanFieldSDE
+from deepkac.particles.model.sde import MeanFieldSDE
 
 _BISECTIONS = 16
 _MOST_LEAK = 0.2  # outward moves from the boundary, as a share of the overshoots

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from deepkac.particles.interpolation import Interpolator
-from deepkac.particles.law import Law
-from deepkac.particles.memory import Follower
-from deepkac.particles.model import MeanFieldSDE
-from deepkac.particles.parameters import Parameters
-from deepkac.particles.state import Memories, State
+from deepkac.particles.model.interpolation import Interpolator
+from deepkac.particles.model.law import Law
+from deepkac.particles.model.memory import Follower
+from deepkac.particles.model.sde import MeanFieldSDE
+from deepkac.particles.model.parameters import Parameters
+from deepkac.particles.model.state import Memories, State
 
 _LONG = 2**14  # steps after which rounding would show in a float32 memory
 _TICKS = 2**12  # times made at once

@@ -7,7 +7,7 @@ from typing import NoReturn
 import torch
 
 from deepkac.core.errors import NumericalError
-from deepkac.particles.paths import Paths
+from deepkac.data.paths import Paths
 from deepkac.particles.stepping.halving import Snapshots
 from deepkac.particles.stepping.run import Plan, Run, run
 from deepkac.particles.stepping.watch import Failure

@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from deepkac.particles.model import MeanFieldSDE
-from deepkac.particles.state import State
+from deepkac.particles.model.sde import MeanFieldSDE
+from deepkac.particles.model.state import State
 from deepkac.particles.stepping.boundary import Boundary
 
 _CHECK_EVERY = 64  # steps between two looks at the checks, each of which waits for the device

@@ -12,11 +12,11 @@ from torch.distributions.transforms import identity_transform
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import Answer, FunctionAnswer, SmoothAnswer
 from deepkac.pde.equation import Equation
-from deepkac.pde.logarithm import as_solved
-from deepkac.pde.paths import increments, simulate, subdivided
-from deepkac.pde.pilot import Traits
+from deepkac.pde.transforms.logarithm import as_solved
+from deepkac.dynamics.grids import increments, simulate, subdivided
+from deepkac.pde.pilot.survey import Traits
 from deepkac.pde.problem import Box
-from deepkac.pde.residual import limited
+from deepkac.pde.correction.residual import limited
 
 WIDENING = 3.0
 _DATES, _BLOCK = 16, 4

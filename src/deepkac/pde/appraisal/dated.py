@@ -10,10 +10,10 @@ from torch import Tensor
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.appraisal.squares import MeanSquare, Squares, cross_products
-from deepkac.pde.calculus import dot, tail_sums
+from deepkac.core.calculus import dot, tail_sums
 from deepkac.pde.dates import paths_on, substeps_for
-from deepkac.pde.paths import even_times
-from deepkac.pde.pilot import Traits
+from deepkac.dynamics.grids import even_times
+from deepkac.pde.pilot.survey import Traits
 
 _DATES, _REPEATS = 24, 8
 _NUDGE = 0.1  # of the spread that paths have still to gain

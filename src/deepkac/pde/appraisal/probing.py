@@ -7,8 +7,8 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import SmoothAnswer
-from deepkac.pde.calculus import dot, unit
-from deepkac.pde.residual import probe_time
+from deepkac.core.calculus import dot, unit
+from deepkac.pde.correction.residual import probe_time
 
 PROBE_SHARE = 3e-5
 _TRIAL_PROBES = 8

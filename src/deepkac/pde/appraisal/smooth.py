@@ -14,9 +14,9 @@ from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.appraisal.probing import PROBE_SHARE, evaluations_a_point, probes_needed, twin_residuals
 from deepkac.pde.appraisal.squares import MeanSquare, Squares, cross_products
 from deepkac.pde.equation import Equation
-from deepkac.pde.paths import Grid, advance, increments
-from deepkac.pde.pilot import Traits
-from deepkac.pde.residual import probe_time, walk
+from deepkac.dynamics.grids import Grid, advance, increments
+from deepkac.pde.pilot.survey import Traits
+from deepkac.pde.correction.residual import probe_time, walk
 
 LAST_TIME = 0.999  # of the horizon; at T itself z may be infinite
 _AT_THE_START = 0.4  # the share of points at t = 0, without which early errors in z would count too little

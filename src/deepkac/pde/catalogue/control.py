@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.special import ndtr
 
 from deepkac.pde.catalogue.entries import Constant, Start, entry, smoothed, starting_point
-from deepkac.pde.processes import Brownian
+from deepkac.dynamics.processes import Brownian
 from deepkac.pde.reference import Benchmark, Reference
 
 

@@ -10,7 +10,7 @@ from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
 from deepkac.core.noise import Noise
 from deepkac.pde.problem import PDE
-from deepkac.pde.processes import Brownian
+from deepkac.dynamics.processes import Brownian
 
 _CHUNK_NUMBERS = 2**20
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from deepkac.pde.catalogue.entries import Start, entry, starting_point
-from deepkac.pde.processes import CIR, Brownian
+from deepkac.dynamics.processes import CIR, Brownian
 from deepkac.pde.reference import Benchmark, Reference
 
 

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from deepkac.pde.answer import SmoothAnswer
-from deepkac.pde.calculus import value_and_gradient
-from deepkac.pde.coordinates import Coordinates
+from deepkac.core.calculus import value_and_gradient
+from deepkac.pde.networks.coordinates import Coordinates
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.structured import StructuredNetwork
-from deepkac.pde.pilot import Pilot
+from deepkac.pde.pilot.survey import Pilot
 
 
 class StructuredFunction(SmoothAnswer):

@@ -10,7 +10,7 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward
 from deepkac.pde.networks.settings import VALUE_ONLY
 from deepkac.pde.networks.units import Units
-from deepkac.pde.paths import even_times
+from deepkac.dynamics.grids import even_times
 
 
 class ValueAndSlope(nn.Module):

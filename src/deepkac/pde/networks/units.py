@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from deepkac.pde.coordinates import Coordinates
+from deepkac.pde.networks.coordinates import Coordinates
 from deepkac.pde.equation import Equation
-from deepkac.pde.pilot import Pilot
+from deepkac.pde.pilot.survey import Pilot
 
 
 class Units(nn.Module):

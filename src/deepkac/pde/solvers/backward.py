@@ -8,14 +8,14 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import rank
-from deepkac.pde.calculus import dot
+from deepkac.core.calculus import dot
 from deepkac.pde.dates import substeps_for
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.plain import DatedFunctions
 from deepkac.pde.networks.settings import Network
-from deepkac.pde.optimizers import Optimizer
-from deepkac.pde.paths import advance, increments, simulate
+from deepkac.pde.optim.settings import Optimizer
+from deepkac.dynamics.grids import advance, increments, simulate
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.descent import DescentSolver
 from deepkac.pde.solvers.limits import refuse_region, require_room, require_weights

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from deepkac.core.fingerprint import Fingerprint, Parts, described
-from deepkac.core.training import Runtime, SteppedModule, train
+from deepkac.core.storage.fingerprint import Fingerprint, Parts, described
+from deepkac.core.training.stepped import Runtime, SteppedModule, train
 from deepkac.pde.answer import Answer
 from deepkac.pde.equation import Equation
 from deepkac.pde.fingerprint import draw_probes, fits, region_of, values_at
-from deepkac.pde.pilot import Pilot
+from deepkac.pde.pilot.survey import Pilot
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from deepkac.core.noise import Noise
 from deepkac.pde.dates import paths_on, substeps_for
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.equation import Equation
-from deepkac.pde.loading import Loading
+from deepkac.dynamics.dispersion import Dispersion
 from deepkac.pde.networks.controls import SteeredPaths
 from deepkac.pde.networks.settings import DESIGNS, Network
-from deepkac.pde.optimizers import Optimizer
-from deepkac.pde.processes import Process
+from deepkac.pde.optim.settings import Optimizer
+from deepkac.dynamics.processes import Process
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.descent import DescentSolver
 from deepkac.pde.solvers.limits import refuse_region, require_room, require_weights
@@ -117,5 +117,5 @@ class _Euler(Process):
     def mu(self, t: Tensor, x: Tensor) -> Tensor:
         return self.process.mu(t, x)
 
-    def sigma(self, t: Tensor, x: Tensor) -> Loading:
+    def sigma(self, t: Tensor, x: Tensor) -> Dispersion:
         return self.process.sigma(t, x)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks
-from deepkac.pde.optimizers import Optimizer
+from deepkac.pde.optim.settings import Optimizer
 from deepkac.pde.solvers.descent import DescentSolver
 from deepkac.pde.solvers.labels import Labels
 

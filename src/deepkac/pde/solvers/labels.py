@@ -7,10 +7,10 @@ from torch import Tensor
 
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import SmoothAnswer
-from deepkac.pde.calculus import tail_sums, value_and_gradient
-from deepkac.pde.paths import Grid, advance
-from deepkac.pde.pilot import Pilot
-from deepkac.pde.residual import Walk, probe_time, walk
+from deepkac.core.calculus import tail_sums, value_and_gradient
+from deepkac.dynamics.grids import Grid, advance
+from deepkac.pde.pilot.survey import Pilot
+from deepkac.pde.correction.residual import Walk, probe_time, walk
 
 _FORGETTING = 3.0  # a label keeps e^−3 of a residual that lies a whole horizon ahead
 _PROBE_SHARE = 3e-5  # longer than the error bar's, because ∇R is a second difference

@@ -12,11 +12,11 @@ from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.estimate import Estimate
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import Answer
-from deepkac.pde.calculus import gradients, value_and_gradient
+from deepkac.core.calculus import gradients, value_and_gradient
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.settings import Network
-from deepkac.pde.optimizers import Optimizer
-from deepkac.pde.pilot import Pilot
+from deepkac.pde.optim.settings import Optimizer
+from deepkac.pde.pilot.survey import Pilot
 from deepkac.pde.solvers.base import Job, Solver
 from deepkac.pde.solvers.limits import refuse_region
 from deepkac.pde.solvers.malliavin import inner_mean, leap

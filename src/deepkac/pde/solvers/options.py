@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from deepkac.core.checks import finite_number, positive_number, whole_number
 from deepkac.core.errors import InputError, choose
 from deepkac.pde.networks.settings import DESIGNS, VALUE_ONLY, VARIANTS, Network
-from deepkac.pde.optimizers import Optimizer
+from deepkac.pde.optim.settings import Optimizer
 
 type Rule = Callable[[str, Any], Any]  # from an option's name and its value to the value that is used
 

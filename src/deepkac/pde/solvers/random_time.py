@@ -11,8 +11,8 @@ from deepkac.pde.answer import Answer
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.networks.plain import PlainFunction
 from deepkac.pde.networks.settings import Network
-from deepkac.pde.optimizers import Optimizer
-from deepkac.pde.paths import advance
+from deepkac.pde.optim.settings import Optimizer
+from deepkac.dynamics.grids import advance
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
 from deepkac.pde.solvers.labels import Labels

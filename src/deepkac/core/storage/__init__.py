@@ -1,0 +1,1 @@
+"""Stored files: their versions, atomic writes, and fingerprints of what they belong to."""

@@ -1,0 +1,1 @@
+"""Forward dynamics: processes, time grids, the rollout, and the bias of a time step."""

@@ -1,0 +1,89 @@
+"""Checks that a step which a user wrote samples the process with its own μ and σ.
+
+The residual knows only μ and σ, so whatever else the step does would be left out of the value in silence.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from deepkac.core.errors import InputError
+from deepkac.pde.equation import Equation
+from deepkac.dynamics.processes import Process
+
+_SHORTENING = 64
+_NEGLIGIBLE = 2e-3  # of a coordinate's spread, over the horizon
+_FAULTS = ("makes jumps", "has other noise than its sigma", "has another drift than its mu")
+_REMEDY = "deepkac solves equations of diffusions, without jumps: the step must follow mu and sigma alone."
+
+
+def check_determinism(equation: Equation) -> None:
+    """Draws by torch are seen however rarely they matter. Others show when a long step is taken twice."""
+    process, noise = equation.process, equation.noise(0, "step")
+    x = equation.starts(_row_count(equation), noise)
+    h = x.new_full((len(x),), equation.horizon)
+    dw = noise.normal(len(x), equation.noise_dim) * equation.horizon**0.5
+    error = InputError(f"{type(process).__name__}.step draws noise of its own, besides dw. {_REMEDY}")
+    with _RefusingDraws(error):
+        first = process.step(0 * h, x.clone(), h, dw)
+    if first.shape != x.shape:
+        raise InputError(
+            f"{type(process).__name__}.step returned shape {tuple(first.shape)}; it must return that of x, "
+            f"{tuple(x.shape)}."
+        )
+    if not torch.equal(first.nan_to_num(), process.step(0 * h, x.clone(), h, dw).nan_to_num()):
+        raise error
+
+
+def check_step(equation: Equation, paths: Tensor) -> None:
+    """On `paths` (N + 1, B, d), what sets the step apart from Euler's must fade as it is shortened."""
+    count = _row_count(equation)
+    rows = torch.arange(count, device=paths.device)
+    x = paths[rows * (len(paths) - 1) // count, rows % paths.shape[1]]
+    t = rows.to(x) * (equation.horizon / count)  # the short steps tile the horizon, so no date is missed
+    long, short = (_defects(equation, t, x, parts * equation.horizon / count) for parts in (_SHORTENING, 1))
+    is_faulty = (short > long / 2) & (short > _NEGLIGIBLE * x.std(0))
+    for fault, found in zip(_FAULTS, is_faulty.any(-1).tolist(), strict=True):
+        if found:
+            raise InputError(f"{type(equation.process).__name__}.step {fault}. {_REMEDY}")
+
+
+def _defects(equation: Equation, t: Tensor, x: Tensor, h: float) -> Tensor:
+    """The size (3, d) of each of the faults, in the units of x."""
+    process, steps = equation.process, equation.horizon / h
+    lengths, t = torch.full_like(t, h), t.clamp(max=equation.horizon - h)
+    dw = equation.noise(0, "step").normal(len(x), equation.noise_dim) * h**0.5
+
+    def gaps(dw: Tensor) -> Tensor:
+        gap = process.step(t, x, lengths, dw) - Process.step(process, t, x, lengths, dw)
+        return gap.nan_to_num(0.0, 0.0, 0.0).double()
+
+    up, down, rounding = gaps(dw), gaps(-dw), torch.finfo(x.dtype).eps * x.abs().double()
+    even, odd = (up + down) / 2, (up - down) / 2
+    # Increments far in the tails set off jumps that are too rare to be met. A jump is one gap, not many.
+    wide = gaps(2.5 * dw).abs()
+    jump = (wide - 4 * rounding).amax(0) * (wide.amax(0) > 10 * wide.median(0).values)
+    noise = (odd.square().mean(0).sqrt() - 2 * rounding.mean(0)) * steps**0.5
+    sides = torch.stack(
+        [torch.ones_like(x), (x - x.median(0).values).sign(), (t - t.mean()).sign()[:, None].expand_as(x)]
+    )
+    tested = sides * even
+    drift = (tested.mean(1).abs() - 5 * tested.std(1) / len(x) ** 0.5).amax(0) - rounding.mean(0)
+    return torch.stack([jump, noise, drift * steps])
+
+
+def _row_count(equation: Equation) -> int:
+    return max(1024, min(2**14, 2**18 // equation.dim))
+
+
+class _RefusingDraws(TorchDispatchMode):
+    def __init__(self, error: InputError) -> None:
+        super().__init__()
+        self.error = error
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            raise self.error
+        return op(*args, **(kwargs or {}))

@@ -1,0 +1,1 @@
+"""Likelihoods, their scores, and the uncertainty of an estimate."""

@@ -1,0 +1,1 @@
+"""What a McKean-Vlasov model is made of: its state, law, kernels and parameters."""

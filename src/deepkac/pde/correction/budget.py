@@ -1,0 +1,108 @@
+"""Which samplers an error bar tries, and how many paths each gets."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from torch import Tensor
+
+from deepkac.core.errors import NumericalError, choose
+from deepkac.core.estimate import reconciled
+from deepkac.pde.answer import FunctionAnswer, PathAnswer, SmoothAnswer
+from deepkac.pde.effort import EFFORTS, ErrorBarBudget, batch_factor
+from deepkac.pde.correction.bar import ErrorBar
+from deepkac.pde.correction.samplers.by_increments import ByIncrements
+from deepkac.pde.correction.samplers.by_residuals import ByResiduals
+from deepkac.pde.correction.samplers.cole_hopf import ByColeHopf, Flat
+from deepkac.pde.correction.driverless import Driverless
+from deepkac.pde.correction.interval import Survey
+from deepkac.pde.correction.samplers.base import Sampler
+from deepkac.pde.transforms.logarithm import Exponential
+from deepkac.pde.pilot.survey import Pilot, pilot_from
+
+_MOST_FOR_A_TOLERANCE = 6  # times the effort's most; beyond that, a better network is cheaper than more paths
+_WIDE = 3e-3  # a relative half-width at which the other sampler is worth a try
+
+type Summary = Callable[[Survey], ErrorBar]
+
+
+def error_bar(
+    answer: FunctionAnswer | PathAnswer,
+    pilot: Pilot,
+    t: float,
+    x: Tensor,
+    *,
+    effort: str,
+    seed: int,
+    tolerance: float | None = None,
+) -> ErrorBar:
+    """u(t, x), corrected on fresh paths, with an interval. `pilot` is that of the equation as solved."""
+    summary: Summary = Survey.error_bar
+    if isinstance(answer, Exponential):
+        summary, answer = _from_logs(answer, pilot, t, x, seed), answer.logarithm
+    budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
+    budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
+    driverless = Driverless(answer.equation, pilot, t, x, seed)
+    bars, refusal = dict[Survey, ErrorBar](), None
+    for sampler in _samplers(answer, pilot, t, x):
+        try:
+            survey = Survey(sampler, driverless, budget.points, seed)
+            bars[survey] = bar = summary(survey)
+        except NumericalError as error:
+            refusal = error
+            continue
+        if not _may_be_beaten(survey, bar):
+            break
+    if refusal and not bars:
+        raise refusal
+    best = min(bars, key=lambda survey: bars[survey].value.half_width)
+    bars[best] = _narrowed(best, bars[best], budget, tolerance, summary)
+    return replace(bars[best], value=reconciled([bar.value for bar in bars.values()]))
+
+
+def _may_be_beaten(survey: Survey, bar: ErrorBar) -> bool:
+    """Another sampler gains only where rare paths or a remainder that it lacks make the interval wide."""
+    has_rare_paths = survey.weighting.proposal is not None or survey.tally.unmet > 0
+    is_exact_elsewhere = survey.pilot.exact_curvature and bar.linearisation > bar.sampling
+    is_wide = bar.value.half_width > _WIDE * abs(bar.value.mean)
+    return is_wide and bool(
+        has_rare_paths or is_exact_elsewhere or survey.sampler.is_linear or survey.pilot.irregular
+    )
+
+
+def _from_logs(answer: Exponential, pilot: Pilot, t: float, x: Tensor, seed: int) -> Summary:
+    plain = pilot_from(answer.equation, pilot.process_steps, t, x, seed)
+    without_f = Driverless(answer.equation, plain, t, x, seed).estimate
+    return lambda survey: replace(survey.error_bar().exponentiated(answer.sign), driverless=without_f)
+
+
+def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> Iterator[Sampler]:
+    if isinstance(answer, SmoothAnswer) and (answer.rough or not pilot.rough) and not pilot.abrupt:
+        yield ByResiduals(answer, pilot, t, x)
+    if pilot.exact_curvature:
+        yield ByColeHopf(answer, pilot, t, x)
+        yield ByColeHopf(Flat(answer.equation), pilot, t, x)
+    yield ByIncrements(answer, pilot, t, x)
+
+
+def _narrowed(
+    survey: Survey,
+    bar: ErrorBar,
+    budget: ErrorBarBudget,
+    tolerance: float | None,
+    summary: Summary,
+) -> ErrorBar:
+    points = float(budget.points)
+    if tolerance is None:
+        excess = bar.sampling / (budget.aim * abs(bar.value.mean) or 1e-300)
+        if points < budget.most_points and excess > 1 and bar.sampling > bar.linearisation / 4:
+            survey.extend(int(min(points * min(excess, 10) ** 2, budget.most_points)))
+            bar = summary(survey)
+        return bar
+    while bar.value.half_width > tolerance > bar.linearisation:
+        excess = (bar.sampling + bar.time_step) / (tolerance - bar.linearisation)
+        points *= 1.2 * min(max(1.0, excess), 1e3) ** 2
+        if points > _MOST_FOR_A_TOLERANCE * budget.most_points:
+            break
+        survey.extend(int(points))
+        bar = summary(survey)
+    return bar

@@ -1,0 +1,1 @@
+"""Ways to draw paths on which an answer is corrected."""

@@ -1,0 +1,1 @@
+"""A first look at an equation, before any training."""

@@ -1,0 +1,151 @@
+"""The file of a saved solution: plain values and tensors, which torch reads without running any code."""
+
+import io
+import os
+from dataclasses import asdict, astuple
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+
+from deepkac.core.storage import envelope
+from deepkac.core.errors import InputError
+from deepkac.core.estimate import Estimate
+from deepkac.core.storage.fingerprint import first_difference, part_name
+from deepkac.core.precision import full_precision
+from deepkac.pde.appraisal.accuracy import Accuracy
+from deepkac.pde.appraisal.appraise import appraise
+from deepkac.pde.appraisal.support import Support, Tube
+from deepkac.pde.nesting import probing
+from deepkac.pde.equation import Equation
+from deepkac.pde.fingerprint import fits, region_of, values_at
+from deepkac.pde.pilot.survey import Traits
+from deepkac.pde.pilot.preflight import check_functions
+from deepkac.pde.problem import PDE
+
+FORMAT, VERSION = "deepkac solution", 2
+
+_ANSWERS = {
+    "StructuredFunction": "networks.function",
+    "Exponential": "transforms.logarithm",
+    "PlainFunction": "networks.plain",
+    "DatedFunctions": "networks.plain",
+    "SteeredPaths": "networks.controls",
+    "SampledValue": "solvers.multilevel_picard",
+}
+_PLAIN_FIELDS = ("raw_value", "seconds", "diagnostics", "recipe")
+_RECORDS = {"value": Estimate, "driverless_value": Estimate, "traits": Traits}
+
+
+def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
+    """Save the fields of a `Solution`."""
+    envelope.save(path, FORMAT, VERSION, _packed(fields))
+
+
+def read(path: str | os.PathLike[str], pde: PDE | None, device: str | torch.device | None) -> dict[str, Any]:
+    """The fields of a `Solution`, once the file is known to be whole and to belong to this equation."""
+    return _unpacked(_content(Path(path)), os.fspath(path), pde, device)
+
+
+def to_bytes(fields: dict[str, Any]) -> bytes:
+    """For another process, which gets bare tensors only while their sender lives."""
+    torch.save(_packed(fields), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def from_bytes(data: bytes, device: torch.device) -> dict[str, Any]:
+    content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    return _unpacked(content, "This solution", None, device)
+
+
+@full_precision()
+@probing()
+def _packed(fields: dict[str, Any]) -> dict[str, Any]:
+    answer, accuracy, probes = fields["answer"], fields["accuracy"], fields["probes"]
+    return {
+        **{name: fields[name] for name in _PLAIN_FIELDS},
+        **{name: astuple(fields[name]) for name in _RECORDS},
+        "answer": {
+            "kind": type(answer).__name__,
+            "settings": answer.settings,
+            "state": dict(answer.state_dict()),
+        },
+        "accuracy": accuracy and asdict(accuracy),
+        "tubes": [[part.clone() for part in tube] for tube in fields["footprint"].tubes],
+        "probes": probes,
+        "fingerprint": values_at(answer.equation, probes) | region_of(answer.equation),
+    }
+
+
+@full_precision()
+@probing()
+def _unpacked(
+    content: dict[str, Any], source: str, pde: PDE | None, device: str | torch.device | None
+) -> dict[str, Any]:
+    if pde is None:
+        if content["recipe"] is None:
+            raise InputError(f"{source} solves an equation of your own. Give it too: load(path, pde).")
+        pde = resolve_name("deepkac.pde.catalogue:rebuild")(content["recipe"])
+    equation, saved = Equation(pde, device), content["answer"]
+    check_functions(equation)
+    if difference := _difference(equation, content):
+        raise InputError(
+            f"{source} solves another equation: its {part_name(difference)} differs. Give the equation that "
+            "was solved, or solve this one."
+        )
+    with equation.noise(0).as_default():  # building a network must not use up the caller's random numbers
+        answer = resolve_name(f"deepkac.pde.{_ANSWERS[saved['kind']]}:{saved['kind']}")(
+            equation, **saved["settings"]
+        )
+    answer.load_state_dict(saved["state"])
+    if _is_version_1(content):
+        steps, rough, _, _, steered = content["traits"]
+        content = content | {"traits": (steps, rough, steered, 0.0, False, False)}
+    fields = {
+        **{name: content[name] for name in _PLAIN_FIELDS},
+        **{name: kind(*content[name]) for name, kind in _RECORDS.items()},
+        "answer": answer.to(equation.device).eval(),
+    }
+    if _is_version_1(content):
+        return fields | appraise(answer, fields["value"], fields["traits"], "quick", 0)
+    return fields | {
+        "accuracy": content["accuracy"] and Accuracy(**content["accuracy"]),
+        "footprint": Support(equation, [Tube(*parts) for parts in content["tubes"]]),
+        "probes": content["probes"],
+    }
+
+
+def _content(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(
+            f"There is no file {path}. Give the path of a saved solution, such as a run's solution.pt."
+        )
+    damaged = InputError(
+        f"{path} is damaged, or is not a deepkac solution. Restore it from a copy, or solve again."
+    )
+    return envelope.opened(path, envelope.load(path, damaged), FORMAT, VERSION, damaged, oldest=1)
+
+
+def _difference(equation: Equation, content: dict[str, Any]) -> str | None:
+    if not fits(equation, content["probes"]):
+        return "dimension"
+    parts = values_at(equation, content["probes"]) | region_of(equation)
+    if difference := first_difference(content["fingerprint"], parts):
+        return difference
+    return "region" if _is_version_1(content) and not _starts_alike(equation, content) else None
+
+
+def _is_version_1(content: dict[str, Any]) -> bool:
+    """It has no accuracy, a cruder footprint and fewer probes. All three follow from its network."""
+    return "tubes" not in content
+
+
+def _starts_alike(equation: Equation, content: dict[str, Any]) -> bool:
+    """Version 1 knows its region only by the mean and variance of some starting points."""
+    count = max(64, min(1024, 60_000 // equation.dim))
+    mean, variance = (part[0].to(equation.x0) for part in content["footprint"][:2])
+    starts = equation.process.chart(equation.starts(count, equation.noise(0, "check")))
+    old, new = torch.stack([variance.sqrt(), mean]), torch.stack(torch.std_mean(starts, dim=0))
+    gaps = (new - old).abs() / (torch.maximum(old[0], new[0]) + 1e-4 * mean.abs() + 1e-30)
+    return bool(gaps.amax() < 10 / count**0.5 and gaps.mean() < 5 / count**0.5)

@@ -1,0 +1,1 @@
+"""Other forms of an equation, which may be easier to solve."""
