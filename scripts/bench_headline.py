@@ -20,6 +20,7 @@ lazy from deep_fbsde_nn.equations import AllenCahnEquation, HJBEquation
 lazy from deep_fbsde_nn.solvers import SolverConfig, StepwiseSolver
 
 import deepkac as dk
+from deepkac.dynamics.grids import even_times
 from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.answer import PathAnswer

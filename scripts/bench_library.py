@@ -7,9 +7,9 @@ import torch
 from measuring import heading, line, seconds
 
 import deepkac as dk
+from deepkac.dynamics.rollout import advance
 from deepkac.pde import catalogue
 from deepkac.pde.equation import Equation
-from deepkac.dynamics.grids import advance
 from deepkac.pde.pilot.survey import run_pilot
 
 DIMS = (10, 100, 1000)

@@ -5,7 +5,7 @@ from pathlib import Path
 import hydra
 
 import deepkac as dk
-from deepkac.pde.equation import Equation
+from deepkac.pde.pilot.precision import equation_for
 from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.solvers.base import Job
 from deepkac.pipeline.config import build
@@ -22,7 +22,7 @@ def problem_and_solver(*words):
 
 def train_only(pde, solver, seed=0, device="cpu"):
     """The method's own answer and its seconds, without the pilot or the error bar, which are not its own."""
-    equation, runtime = Equation(pde, device), dk.Runtime(device=device)
+    equation, runtime = equation_for(pde, device), dk.Runtime(device=device)
     job = Job(equation, run_pilot(equation, seed), "default", seed, runtime)
     started = runtime.clock.now()
     return solver.run(job), runtime.clock.now() - started

@@ -4,17 +4,27 @@ The names are imported on first use: torch and Lightning take seconds to load, a
 and config errors should not wait for them.
 """
 
-lazy from .core.training.checkpoints import Checkpoints as Checkpoints
 lazy from .core.errors import DeepkacError as DeepkacError
 lazy from .core.errors import InputError as InputError
 lazy from .core.errors import NumericalError as NumericalError
 lazy from .core.errors import WriteError as WriteError
 lazy from .core.estimate import Estimate as Estimate
+lazy from .core.training.checkpoints import Checkpoints as Checkpoints
 lazy from .core.training.stepped import Runtime as Runtime
+lazy from .data.paths import Paths as Paths
+lazy from .data.read import read_paths as read_paths
+lazy from .dynamics.forward import Box as Box
+lazy from .dynamics.processes import CIR as CIR
+lazy from .dynamics.processes import Brownian as Brownian
+lazy from .dynamics.processes import Diffusion as Diffusion
+lazy from .dynamics.processes import GeometricBrownian as GeometricBrownian
+lazy from .dynamics.processes import Heston as Heston
+lazy from .dynamics.processes import Process as Process
 lazy from .particles.compare import Comparison as Comparison
 lazy from .particles.compare import compare as compare
 lazy from .particles.fit import Estimator as Estimator
 lazy from .particles.fit import fit as fit
+lazy from .particles.inference.result import Fit as Fit
 lazy from .particles.model.memory import Delay as Delay
 lazy from .particles.model.memory import ExponentialMemory as ExponentialMemory
 lazy from .particles.model.memory import RunningIntegral as RunningIntegral
@@ -22,24 +32,15 @@ lazy from .particles.model.memory import RunningMax as RunningMax
 lazy from .particles.model.memory import RunningMean as RunningMean
 lazy from .particles.model.memory import RunningMin as RunningMin
 lazy from .particles.model.memory import StoppedPath as StoppedPath
-lazy from .particles.model.sde import MeanFieldSDE as MeanFieldSDE
-lazy from .data.read import read_paths as read_paths
 lazy from .particles.model.parameters import Bounded as Bounded
 lazy from .particles.model.parameters import Positive as Positive
-lazy from .data.paths import Paths as Paths
-lazy from .particles.inference.result import Fit as Fit
+lazy from .particles.model.sde import MeanFieldSDE as MeanFieldSDE
 lazy from .particles.simulate import simulate as simulate
 lazy from .pde.appraisal.accuracy import Accuracy as Accuracy
 lazy from .pde.nesting import ExtrapolationError as ExtrapolationError
 lazy from .pde.networks.settings import Network as Network
 lazy from .pde.optim.settings import Optimizer as Optimizer
 lazy from .pde.problem import PDE as PDE
-lazy from .pde.problem import Box as Box
-lazy from .dynamics.processes import CIR as CIR
-lazy from .dynamics.processes import Brownian as Brownian
-lazy from .dynamics.processes import Diffusion as Diffusion
-lazy from .dynamics.processes import GeometricBrownian as GeometricBrownian
-lazy from .dynamics.processes import Heston as Heston
 lazy from .pde.reference import Benchmark as Benchmark
 lazy from .pde.reference import Reference as Reference
 lazy from .pde.solution.result import Solution as Solution

@@ -9,8 +9,8 @@ from torch.distributions import Normal
 
 import deepkac as dk
 from deepkac.particles.catalogue import linear
-from deepkac.particles.model.law import Law
 from deepkac.particles.inference.panel import Panel
+from deepkac.particles.model.law import Law
 from deepkac.particles.model.parameters import Parameters
 
 

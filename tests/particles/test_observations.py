@@ -19,8 +19,8 @@ from omegaconf import OmegaConf
 from pyarrow import csv
 
 import deepkac as dk
-from deepkac.particles import catalogue
 from deepkac.data import files, header, records
+from deepkac.particles import catalogue
 
 NAN = float("nan")
 CLEAN = "t,unit,x\n0,a,1.5\n0,b,2.25\n0.5,a,1234.5\n0.5,b,\n2,b,-3\n"

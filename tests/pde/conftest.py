@@ -38,7 +38,7 @@ def assert_solves():
 
         u = reference.u(t, x)
         rate, gradient = torch.autograd.grad(u.sum(), (t, x), create_graph=True)
-        sigma = process.sigma(t.detach(), x.detach())
+        sigma = process.dispersion(t.detach(), x.detach())
         directions = torch.eye(process.noise_dim, dtype=torch.float64)[:, None].expand(-1, points, -1)
         curvature = sum(
             (torch.autograd.grad(gradient, x, column, retain_graph=True)[0] * column).sum(-1)

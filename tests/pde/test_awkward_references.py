@@ -163,7 +163,7 @@ def test_a_function_of_the_hidden_variable_meets_the_same_equation_in_both_forms
 
     assert float(pde.terminal(x[None])) == pytest.approx(float(u(pde.horizon, x)))
     process = pde.process.started_at(pde.x0)
-    sigma = process.sigma(t, x[None]).times(torch.eye(process.noise_dim, dtype=x.dtype)).T
+    sigma = process.dispersion(t, x[None]).times(torch.eye(process.noise_dim, dtype=x.dtype)).T
     by_time, gradient = torch.autograd.functional.jacobian(u, (t, x))
     hessian = torch.autograd.functional.hessian(lambda x: u(t, x), x)
     driver, slope = (pde.driver, gradient @ sigma) if pde.driver else (pde.gradient_driver, gradient)

@@ -4,8 +4,8 @@ import torch
 import deepkac as dk
 from deepkac.pde.equation import Equation
 from deepkac.pde.pilot.irregularity import terminal_smoothness
-from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.pilot.smoothness import Smoothness
+from deepkac.pde.pilot.survey import run_pilot
 
 PAYOFFS = {
     Smoothness.SMOOTH: [

@@ -8,12 +8,13 @@ from scipy.integrate import quad
 
 import deepkac as dk
 from deepkac.core.noise import Noise
-from deepkac.pde.equation import Equation
 from deepkac.dynamics.dispersion import Dispersion
-from deepkac.dynamics.grids import Grid, advance
-from deepkac.pde.pilot.preflight import check_functions
+from deepkac.dynamics.grids import Grid
 from deepkac.dynamics.processes import Process
+from deepkac.dynamics.rollout import advance
 from deepkac.dynamics.step_count import steps_needed
+from deepkac.pde.equation import Equation
+from deepkac.pde.pilot.preflight import check_functions
 
 PATHS = 100_000
 

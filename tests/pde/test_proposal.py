@@ -3,9 +3,9 @@ import torch
 from scipy.stats import norm
 
 import deepkac as dk
-from deepkac.pde.equation import Equation
 from deepkac.dynamics.grids import Grid
 from deepkac.dynamics.importance import Clouds, Lines, Proposal
+from deepkac.pde.equation import Equation
 
 
 def test_weighted_paths_have_the_plain_law_on_uneven_grids_and_their_weights_are_bounded():

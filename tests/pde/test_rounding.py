@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import deepkac as dk
-from deepkac.pde.equation import Equation
+from deepkac.pde.pilot.precision import equation_for
 
 
 def problem(**changes):
@@ -29,7 +29,7 @@ def problem(**changes):
     ],
 )
 def test_what_float32_would_lose_is_solved_in_float64(changes):
-    assert Equation(problem(**changes)).dtype == torch.float64
+    assert equation_for(problem(**changes)).dtype == torch.float64
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_what_float32_would_lose_is_solved_in_float64(changes):
     ],
 )
 def test_other_equations_keep_their_dtype(changes):
-    assert Equation(problem(**changes)).dtype == torch.float32
+    assert equation_for(problem(**changes)).dtype == torch.float32
 
 
 @pytest.mark.parametrize("terminal", [lambda x: x @ torch.ones(2), lambda x: x.float()[:, 0] - 1e7])
@@ -53,7 +53,7 @@ def test_functions_that_need_float32_are_refused(terminal):
 
 
 def test_digits_of_x0_that_float32_drops_are_kept():
-    assert Equation(problem(x0=[1e7 + 0.3])).x0.item() == 1e7 + 0.3
+    assert equation_for(problem(x0=[1e7 + 0.3])).x0.item() == 1e7 + 0.3
 
 
 def test_a_far_origin_is_solved_saved_and_loaded(tmp_path):

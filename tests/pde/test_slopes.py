@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import deepkac as dk
-from deepkac.pde.pilot.differences import Differenced
 from deepkac.pde.equation import Equation
+from deepkac.pde.pilot.differences import Differenced
 from deepkac.pde.pilot.slope_check import mend_slopes
 
 
@@ -67,13 +67,13 @@ def test_a_wrong_slope_is_found_in_every_function_and_argument(name):
     function = MISLEADING[name]
     equation, hides_slope = mended(function)
     assert hides_slope
-    assert set(equation.mended_driver.scales) == {1, 2, 3}
+    assert set(equation.f.mended.scales) == {1, 2, 3}
     t, v = torch.zeros(3), torch.tensor([-0.7, 0.4, 1.3])
     x = v[:, None].repeat(1, 2).requires_grad_()
     truth = ((function(v.double() + 1e-6) - function(v.double() - 1e-6)) / 2e-6).float()
-    _, growth, tilt = equation.linearised(t, x, v, x.detach())
+    _, growth, tilt = equation.f.linearised(t, x, v, x.detach())
     found = [growth, tilt[:, 1]]
-    for value in (equation.process.mu(t, x), equation.process.sigma(t, x).scale):
+    for value in (equation.process.mu(t, x), equation.process.dispersion(t, x).scale):
         found.append(torch.autograd.grad(value.sum(), x)[0][:, 0])
     torch.testing.assert_close(torch.stack(found), truth.expand(4, -1), atol=1e-3, rtol=0)
 
@@ -83,7 +83,7 @@ def test_kinks_jumps_and_rounding_raise_no_alarm(function):
     for seed in range(3):
         equation, hides_slope = mended(function, seed)
         assert not hides_slope
-        assert equation.mended_driver is None
+        assert equation.f.mended is None
         assert not isinstance(equation.process.drift, Differenced)
         assert not isinstance(equation.process.diffusion, Differenced)
 

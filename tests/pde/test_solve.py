@@ -219,7 +219,7 @@ def test_a_solution_that_blows_up_is_refused_before_training(monkeypatch):
 def test_a_population_that_grows_from_zero_stays_positive():
     pde = heat(terminal=lambda x: x[:, 0].relu(), driver=lambda t, x, y, z: 8 * y * (1 - y))
     run_pilot(equation := Equation(pde), 0)
-    assert equation.bounds == (0, math.inf)
+    assert equation.f.bounds == (0, math.inf)
 
 
 def test_a_process_that_explodes_is_an_error():

@@ -15,9 +15,9 @@ from deepkac.data.header import Header, find_header, is_comment
 from deepkac.data.margins import labels_footing
 from deepkac.data.numbers import looks_like_data
 from deepkac.data.options import Options
+from deepkac.data.paths import STAMP
 from deepkac.data.records import LONGEST_LINE, join, records, split
 from deepkac.data.table import Table, name_key, trimmed
-from deepkac.data.paths import STAMP
 
 
 def read_delimited(content: IO[bytes], name: str, options: Options) -> Table:

@@ -20,9 +20,9 @@ from deepkac.data.arrays import arrange_arrays, load_arrays
 from deepkac.data.delimited import read_delimited
 from deepkac.data.files import CHUNK, arrow_copy, refuse_large, signature, unpacked
 from deepkac.data.options import Options
+from deepkac.data.paths import STAMP, Paths, read_stamp
 from deepkac.data.table import Table, fold, from_frame
 from deepkac.data.times import TimeAxis, no_times
-from deepkac.data.paths import STAMP, Paths, read_stamp
 
 _UNREAD = {".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".pt", ".json", ".h5", ".mat", ".7z", ".rar"}
 

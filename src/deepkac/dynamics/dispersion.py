@@ -1,4 +1,4 @@
-"""The noise loading σ(t, x) of a batch of states, kept in its cheapest form."""
+"""The dispersion matrix σ(t, x) of a batch of states, kept in its cheapest form."""
 
 from dataclasses import dataclass
 
@@ -15,6 +15,14 @@ class Dispersion:
     scale: Tensor
     matrix: Tensor | None = None
     inverse: Tensor | None = None  # of the matrix, where it is known beforehand
+
+    @classmethod
+    def of(cls, sigma: Tensor) -> Dispersion:
+        """From a diagonal (B, d), or from matrices (B, d, m)."""
+        if sigma.ndim == 2:
+            return cls(sigma)
+        # An expanded constant is one matrix product rather than B of them.
+        return cls(sigma.new_ones(sigma.shape[1]), sigma[0] if sigma.stride(0) == 0 else sigma)
 
     def times(self, w: Tensor) -> Tensor:
         """σw: (B, m) → (B, d)."""

@@ -1,7 +1,6 @@
-"""Sample paths of the forward process."""
+"""Grids of time, and the Brownian increments on them."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,47 +8,23 @@ import torch
 from torch import Tensor
 
 from deepkac.core.noise import Noise
-from deepkac.pde.equation import Equation
+from deepkac.dynamics.forward import ForwardSDE
 
 
-def simulate(equation: Equation, start: Tensor, times: Tensor, dw: Tensor) -> Tensor:
-    """States (N + 1, B, d) from `start` (B, d), at `times` (N + 1,) or (N + 1, B), driven by dw (N, B, m)."""
-    times = times.reshape(len(times), -1).expand(-1, len(start))
-    states = [start]
-    for t, h, increment in zip(times, times.diff(dim=0), dw, strict=False):
-        states.append(equation.process.step(t, states[-1], h, increment))
-    return torch.stack(states)
-
-
-def increments(equation: Equation, times: Tensor, count: int, noise: Noise) -> Tensor:
+def increments(sde: ForwardSDE, times: Tensor, count: int, noise: Noise) -> Tensor:
     """Brownian increments (N, count, m) between `times` (N + 1,) or (N + 1, count)."""
     roots = times.diff(dim=0).clamp(min=0).sqrt().reshape(len(times) - 1, -1, 1)
-    return noise.normal(len(roots), count, equation.noise_dim).mul_(roots)
+    return noise.normal(len(roots), count, sde.noise_dim).mul_(roots)
 
 
-def advance(
-    equation: Equation,
-    x: Tensor,
-    begin: Tensor,
-    end: Tensor,
-    steps: int,
-    noise: Noise,
-    tilt: Callable[[Tensor], Tensor] | None = None,
-) -> Tensor:
-    """X at `end` (B,), given x (B, d) at `begin` (B,), in steps that are not kept.
-
-    `tilt(t)` (B, m) is a drift for the noise.
-    """
-    times = equation.timeline.with_brief(subdivided(torch.stack([begin, end]), steps))
-    for t, h in zip(times, times.diff(dim=0), strict=False):
-        dw = noise.normal(len(x), equation.noise_dim) * h.sqrt()[:, None]
-        x = equation.process.step(t, x, h, dw if tilt is None else dw.addcmul_(tilt(t + h / 2), h[:, None]))
-    return x
-
-
-def even_times(equation: Equation, begin: float, steps: int) -> Tensor:
+def even_times(sde: ForwardSDE, begin: float, steps: int) -> Tensor:
     """Equal steps from `begin` to T: (steps + 1,)."""
-    return torch.linspace(begin, equation.horizon, steps + 1, **_like(equation.x0))
+    return torch.linspace(begin, sde.horizon, steps + 1, **_like(sde.x0))
+
+
+def substeps_for(dates: int, process_steps: int) -> int:
+    """The process's steps from one date to the next, if it needs `process_steps` over the whole horizon."""
+    return math.ceil(process_steps / dates)
 
 
 def subdivided(times: Tensor, parts: int) -> Tensor:
@@ -76,16 +51,16 @@ class Grid:
         return len(self.dw) // len(self.weights)
 
     @classmethod
-    def lattice(cls, equation: Equation, begin: Tensor, nodes: int, process_steps: int, noise: Noise) -> Grid:
+    def lattice(cls, sde: ForwardSDE, begin: Tensor, nodes: int, process_steps: int, noise: Noise) -> Grid:
         """`begin` (B,), then a randomly shifted lattice, whose sum is unbiased."""
         shifted = (torch.arange(nodes - 1, **_like(begin))[:, None] + noise.uniform(len(begin))) / (nodes - 1)
         places = torch.cat([torch.zeros_like(begin)[None], shifted])
-        nodes_at, pace = _crowded(begin, equation.horizon, places)
+        nodes_at, pace = _crowded(begin, sde.horizon, places)
         stride = _stride(process_steps, nodes - 1)
-        return cls._through(equation, nodes_at, pace / (nodes - 1), range(1, nodes), stride, noise)
+        return cls._through(sde, nodes_at, pace / (nodes - 1), range(1, nodes), stride, noise)
 
     @classmethod
-    def strata(cls, equation: Equation, begin: Tensor, count: int, process_steps: int, noise: Noise) -> Grid:
+    def strata(cls, sde: ForwardSDE, begin: Tensor, count: int, process_steps: int, noise: Noise) -> Grid:
         """The starts of `count` random strata, each followed by a random node within it.
 
         The sum from any start on is unbiased. From a node of a lattice it is not, and labels made there
@@ -95,29 +70,29 @@ class Grid:
         edges = shifted.clamp(0, 1)
         lengths = edges.diff(dim=0)
         within = noise.uniform(*lengths.shape)
-        starts = _crowded(begin, equation.horizon, edges)[0]
-        inner, pace = _crowded(begin, equation.horizon, edges[:-1] + lengths * within)
+        starts = _crowded(begin, sde.horizon, edges)[0]
+        inner, pace = _crowded(begin, sde.horizon, edges[:-1] + lengths * within)
         weights = pace * lengths
-        if len(cut := equation.timeline.with_brief(starts)) > len(starts):
+        if len(cut := sde.timeline.with_brief(starts)) > len(starts):
             starts, weights = cut, cut.diff(dim=0)
             inner = starts[:-1] + weights * noise.uniform(*weights.shape)
         nodes_at, weights = (
             torch.stack(pair, 1).flatten(0, 1) for pair in ([starts[:-1], inner], [0 * weights, weights])
         )
         stride = _stride(process_steps, 2 * count - 1)
-        return cls._through(equation, nodes_at, weights, range(1, len(weights), 2), stride, noise)
+        return cls._through(sde, nodes_at, weights, range(1, len(weights), 2), stride, noise)
 
     @classmethod
-    def stepping(cls, equation: Equation, times: Tensor, noise: Noise) -> Grid:
+    def stepping(cls, sde: ForwardSDE, times: Tensor, noise: Noise) -> Grid:
         """A node at each of the `times` (N + 1, B) but the last, weighted by the left-point rule."""
-        return cls._through(equation, times[:-1], times.diff(dim=0), range(len(times) - 1), 1, noise)
+        return cls._through(sde, times[:-1], times.diff(dim=0), range(len(times) - 1), 1, noise)
 
     @classmethod
     def _through(
-        cls, equation: Equation, nodes_at: Tensor, weights: Tensor, weighted: range, stride: int, noise: Noise
+        cls, sde: ForwardSDE, nodes_at: Tensor, weights: Tensor, weighted: range, stride: int, noise: Noise
     ) -> Grid:
-        times = subdivided(torch.cat([nodes_at, torch.full_like(nodes_at[:1], equation.horizon)]), stride)
-        return cls(times, increments(equation, times, times.shape[1], noise), weights, weighted)
+        times = subdivided(torch.cat([nodes_at, torch.full_like(nodes_at[:1], sde.horizon)]), stride)
+        return cls(times, increments(sde, times, times.shape[1], noise), weights, weighted)
 
     def coarsened(self) -> Grid:
         """The same Brownian paths with every other step and node."""
@@ -125,14 +100,6 @@ class Grid:
         return Grid(
             self.times[::2], self.dw[::2] + self.dw[1::2], weights, range(self.weighted.start, len(weights))
         )
-
-    def cross(self, equation: Equation, node: int, x: Tensor, tilt: Tensor | None = None) -> Tensor:
-        """X at the next node, with the extra drift σ·tilt."""
-        for step in range(node * self.stride, (node + 1) * self.stride):
-            t, h = self.times[step], self.times[step + 1] - self.times[step]
-            dw = self.dw[step] if tilt is None else torch.addcmul(self.dw[step], tilt, h[:, None])
-            x = equation.process.step(t, x, h, dw)
-        return x
 
 
 def _crowded(begin: Tensor, horizon: float, places: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from deepkac.core.errors import InputError
-from deepkac.pde.equation import Equation
+from deepkac.dynamics.forward import ForwardSDE
 from deepkac.dynamics.processes import Process
 
 _SHORTENING = 64
@@ -19,12 +19,12 @@ _FAULTS = ("makes jumps", "has other noise than its sigma", "has another drift t
 _REMEDY = "deepkac solves equations of diffusions, without jumps: the step must follow mu and sigma alone."
 
 
-def check_determinism(equation: Equation) -> None:
+def check_determinism(sde: ForwardSDE) -> None:
     """Draws by torch are seen however rarely they matter. Others show when a long step is taken twice."""
-    process, noise = equation.process, equation.noise(0, "step")
-    x = equation.starts(_row_count(equation), noise)
-    h = x.new_full((len(x),), equation.horizon)
-    dw = noise.normal(len(x), equation.noise_dim) * equation.horizon**0.5
+    process, noise = sde.process, sde.noise(0, "step")
+    x = sde.starts(_row_count(sde), noise)
+    h = x.new_full((len(x),), sde.horizon)
+    dw = noise.normal(len(x), sde.noise_dim) * sde.horizon**0.5
     error = InputError(f"{type(process).__name__}.step draws noise of its own, besides dw. {_REMEDY}")
     with _RefusingDraws(error):
         first = process.step(0 * h, x.clone(), h, dw)
@@ -37,24 +37,24 @@ def check_determinism(equation: Equation) -> None:
         raise error
 
 
-def check_step(equation: Equation, paths: Tensor) -> None:
+def check_step(sde: ForwardSDE, paths: Tensor) -> None:
     """On `paths` (N + 1, B, d), what sets the step apart from Euler's must fade as it is shortened."""
-    count = _row_count(equation)
+    count = _row_count(sde)
     rows = torch.arange(count, device=paths.device)
     x = paths[rows * (len(paths) - 1) // count, rows % paths.shape[1]]
-    t = rows.to(x) * (equation.horizon / count)  # the short steps tile the horizon, so no date is missed
-    long, short = (_defects(equation, t, x, parts * equation.horizon / count) for parts in (_SHORTENING, 1))
+    t = rows.to(x) * (sde.horizon / count)  # the short steps tile the horizon, so no date is missed
+    long, short = (_defects(sde, t, x, parts * sde.horizon / count) for parts in (_SHORTENING, 1))
     is_faulty = (short > long / 2) & (short > _NEGLIGIBLE * x.std(0))
     for fault, found in zip(_FAULTS, is_faulty.any(-1).tolist(), strict=True):
         if found:
-            raise InputError(f"{type(equation.process).__name__}.step {fault}. {_REMEDY}")
+            raise InputError(f"{type(sde.process).__name__}.step {fault}. {_REMEDY}")
 
 
-def _defects(equation: Equation, t: Tensor, x: Tensor, h: float) -> Tensor:
+def _defects(sde: ForwardSDE, t: Tensor, x: Tensor, h: float) -> Tensor:
     """The size (3, d) of each of the faults, in the units of x."""
-    process, steps = equation.process, equation.horizon / h
-    lengths, t = torch.full_like(t, h), t.clamp(max=equation.horizon - h)
-    dw = equation.noise(0, "step").normal(len(x), equation.noise_dim) * h**0.5
+    process, steps = sde.process, sde.horizon / h
+    lengths, t = torch.full_like(t, h), t.clamp(max=sde.horizon - h)
+    dw = sde.noise(0, "step").normal(len(x), sde.noise_dim) * h**0.5
 
     def gaps(dw: Tensor) -> Tensor:
         gap = process.step(t, x, lengths, dw) - Process.step(process, t, x, lengths, dw)
@@ -74,8 +74,8 @@ def _defects(equation: Equation, t: Tensor, x: Tensor, h: float) -> Tensor:
     return torch.stack([jump, noise, drift * steps])
 
 
-def _row_count(equation: Equation) -> int:
-    return max(1024, min(2**14, 2**18 // equation.dim))
+def _row_count(sde: ForwardSDE) -> int:
+    return max(1024, min(2**14, 2**18 // sde.dim))
 
 
 class _RefusingDraws(TorchDispatchMode):

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from deepkac.core.contract import abridged
 from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.noise import Noise
-from deepkac.core.contract import abridged
-from deepkac.pde.equation import Equation
-from deepkac.dynamics.grids import increments, simulate
+from deepkac.dynamics.forward import ForwardSDE
+from deepkac.dynamics.grids import increments
+from deepkac.dynamics.rollout import simulate
 from deepkac.dynamics.step_check import check_step
 
 _FEWEST, _MOST = 8, 2048
@@ -17,29 +18,29 @@ _AFFORDABLE = 32  # beyond so many steps, a doubling must gain ever more
 _UNSTABLE = 0.15  # laws that differ by more are never accepted
 
 
-def steps_needed(equation: Equation, noise: Noise) -> int:
+def steps_needed(sde: ForwardSDE, noise: Noise) -> int:
     """Double the steps until halving them changes the law little, or too little for what they cost.
 
     The bias that remains is multiplied by the network's own error, and the error bar measures it.
     """
-    process = equation.process
+    process = sde.process
     if process.exact and not process.has_own_step:
         return 1
-    start = equation.starts(max(16, min(512, 20_000 // equation.dim)), noise)
+    start = sde.starts(max(16, min(512, 20_000 // sde.dim)), noise)
     if process.exact:
-        _check_exact(equation, start, noise)
+        _check_exact(sde, start, noise)
         return 1
     steps = _FEWEST
     while True:
-        times, fine, coarse = _coupled_paths(equation, start, steps, 2, noise)
+        times, fine, coarse = _coupled_paths(sde, start, steps, 2, noise)
         is_finite = bool(fine.isfinite().all() & coarse.isfinite().all())
         if is_finite and _agree(fine[::2], coarse):
             if process.has_own_step:
-                check_step(equation, fine)
+                check_step(sde, fine)
             return steps
         # Shorter steps cure an overshoot, but not a hole in the domain that most paths fall into.
         if steps == _MOST or (steps > _AFFORDABLE and _mostly_leave_domain(fine)):
-            raise _failure(equation, times, fine)
+            raise _failure(sde, times, fine)
         steps = min(_MOST, steps * (2 if is_finite or fine.isfinite().all() else 4))
 
 
@@ -50,24 +51,24 @@ def _mostly_leave_domain(paths: Tensor) -> bool:
     return bool((paths[-1].isnan().any(-1) & is_ordinary).float().mean() > 0.5)
 
 
-def _check_exact(equation: Equation, start: Tensor, noise: Noise) -> None:
-    _, fine, whole = _coupled_paths(equation, start, 1, 64, noise)
-    check_step(equation, fine)
+def _check_exact(sde: ForwardSDE, start: Tensor, noise: Noise) -> None:
+    _, fine, whole = _coupled_paths(sde, start, 1, 64, noise)
+    check_step(sde, fine)
     if _law_gap(fine[-1:], whole[-1:]) > _CLOSE_LAWS / 10:
         raise InputError(
-            f"{type(equation.process).__name__} says that its step is exact, but one step over the horizon "
+            f"{type(sde.process).__name__} says that its step is exact, but one step over the horizon "
             "has another law than 64 short ones. Set exact = False."
         )
 
 
 def _coupled_paths(
-    equation: Equation, start: Tensor, steps: int, parts: int, noise: Noise
+    sde: ForwardSDE, start: Tensor, steps: int, parts: int, noise: Noise
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The times and states of paths whose `steps` are cut into `parts`, and the states if they are not."""
-    times = torch.linspace(0, equation.horizon, parts * steps + 1).to(start)
-    dw = increments(equation, times, len(start), noise)
-    coarse = simulate(equation, start, times[::parts], dw.unflatten(0, (steps, parts)).sum(1))
-    return times, simulate(equation, start, times, dw), coarse
+    times = torch.linspace(0, sde.horizon, parts * steps + 1).to(start)
+    dw = increments(sde, times, len(start), noise)
+    coarse = simulate(sde, start, times[::parts], dw.unflatten(0, (steps, parts)).sum(1))
+    return times, simulate(sde, start, times, dw), coarse
 
 
 def _agree(fine: Tensor, coarse: Tensor) -> bool:
@@ -100,7 +101,7 @@ def _rounding(states: Tensor) -> Tensor:
     return 1e-6 * (states - states[0]).abs().median(0).values + 1e-12 * states[0].abs()
 
 
-def _failure(equation: Equation, times: Tensor, paths: Tensor) -> NumericalError:
+def _failure(sde: ForwardSDE, times: Tensor, paths: Tensor) -> NumericalError:
     """The cause, from the last states of the path that goes wrong first."""
     is_finite = paths.isfinite().all(-1)
     lives = is_finite.cumprod(0).sum(0)
@@ -121,7 +122,7 @@ def _failure(equation: Equation, times: Tensor, paths: Tensor) -> NumericalError
             "its drift, or shorten the horizon."
         )
     at = times[last : last + 1], paths[last, worst][None]
-    part = "diffusion" if equation.process.mu(*at).isfinite().all() else "drift"
+    part = "diffusion" if sde.process.mu(*at).isfinite().all() else "drift"
     return NumericalError(
         f"The process leaves the finite numbers: its {part} is not finite at t = {t:.3g}, "
         f"x = {abridged(path[-1])}. Steps can land just outside a domain, so clamp the argument of any root "

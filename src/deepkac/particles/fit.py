@@ -15,20 +15,20 @@ from deepkac.core.checks import require_instance, whole_number
 from deepkac.core.devices import usable_device
 from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.precision import full_precision
+from deepkac.data.paths import Paths
 from deepkac.particles.inference.diagnosis import variance_floor
 from deepkac.particles.inference.history import began_earlier
 from deepkac.particles.inference.jumps import refuse_jumps
 from deepkac.particles.inference.likelihood import Likelihood
-from deepkac.particles.model.sde import MeanFieldSDE
-from deepkac.particles.options import check_choices
 from deepkac.particles.inference.panel import Panel, count_by_time
-from deepkac.particles.model.parameters import Parameters
-from deepkac.data.paths import Paths
 from deepkac.particles.inference.restarts import better_start, scanned_start, stuck_entries
 from deepkac.particles.inference.result import Fit
 from deepkac.particles.inference.scoring import Scoring
 from deepkac.particles.inference.transition import Rule
 from deepkac.particles.inference.uncertainty import assess
+from deepkac.particles.model.parameters import Parameters
+from deepkac.particles.model.sde import MeanFieldSDE
+from deepkac.particles.options import check_choices
 lazy from deepkac.core.training.stepped import Runtime, train
 lazy from deepkac.particles.inference.estimator import LikelihoodEstimator
 

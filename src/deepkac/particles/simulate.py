@@ -10,10 +10,10 @@ from deepkac.core.checks import positive_number, require_instance, whole_number
 from deepkac.core.devices import usable_device
 from deepkac.core.errors import InputError, choose
 from deepkac.core.precision import full_precision
-from deepkac.particles.model.sde import MeanFieldSDE
-from deepkac.particles.options import check_choices
 from deepkac.data.paths import Paths
+from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.state import Function, UserFunction
+from deepkac.particles.options import check_choices
 from deepkac.particles.stepping.refinement import trusted_paths
 from deepkac.particles.stepping.run import Plan
 

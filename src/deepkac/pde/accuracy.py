@@ -7,18 +7,18 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from deepkac.core.chunks import rows_at_once
 from deepkac.core.estimate import Estimate
+from deepkac.dynamics.grids import substeps_for
+from deepkac.dynamics.rollout import paths_on, sample_at
 from deepkac.pde.answer import Answer, FunctionAnswer, PathAnswer
-from deepkac.pde.nesting import probing
 from deepkac.pde.appraisal.smooth import LAST_TIME
-from deepkac.pde.dates import paths_on, substeps_for
-from deepkac.pde.equation import Equation
-from deepkac.dynamics.grids import advance
+from deepkac.pde.nesting import probing
+from deepkac.pde.pilot.precision import equation_for
 from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.problem import PDE
 
 _TRACE_DATES = 100
-_CHUNK_NUMBERS = 2**19
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Scorer:
     @probing()
     def __init__(self, pde: PDE, *, value: Estimate | None = None, points: int = 4096) -> None:
         self._points = points
-        self._equation, self._value = Equation(pde), value
+        self._equation, self._value = equation_for(pde), value
         self._reference = getattr(pde, "reference", None)
         self._on_dates: dict[tuple[float, ...], tuple[Tensor, Tensor, Tensor, Tensor]] = {}
 
@@ -113,7 +113,7 @@ class Scorer:
     def _points_with_truth(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         equation, noise = self._equation, self._equation.noise(0, "accuracy")
         t = torch.linspace(0, LAST_TIME * equation.horizon, self._points, dtype=equation.dtype)
-        x = advance(equation, equation.starts(self._points, noise), 0 * t, t, self._process_steps, noise)
+        x = sample_at(equation, t, self._process_steps, noise)
         return t, x, *self._truth(t, x)
 
     def _paths_with_truth(self, dates: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -147,7 +147,7 @@ def _along(answer: PathAnswer, x: Tensor, dw: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def _at(answer: FunctionAnswer, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    rows, like, u, z = max(1, _CHUNK_NUMBERS // x.shape[1]), answer.equation.x0, [], []
+    rows, like, u, z = rows_at_once(x.shape[1]), answer.equation.x0, [], []
     for times, points in zip(t.to(like).split(rows), x.to(like).split(rows), strict=True):
         values, gradient = answer.evaluate(times, points)
         u.append(values.cpu())

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from deepkac.core.estimate import Estimate
-from deepkac.pde.networks.coordinates import Coordinates
 from deepkac.pde.equation import Equation
+from deepkac.pde.networks.coordinates import Coordinates
 
 
 class Answer(nn.Module):

@@ -8,13 +8,13 @@ from deepkac.core.errors import DeepkacError, NumericalError
 from deepkac.core.estimate import Estimate, reconciled
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.appraisal.appraise import appraise
-from deepkac.pde.pilot.comparison import blow_up_share
 from deepkac.pde.correction.budget import error_bar
 from deepkac.pde.correction.driverless import Driverless
-from deepkac.pde.transforms.logarithm import Exponential, LogEquation, common_sign
+from deepkac.pde.pilot.comparison import blow_up_share
 from deepkac.pde.pilot.survey import Pilot, run_pilot
 from deepkac.pde.solution.result import Solution
 from deepkac.pde.solvers.base import Job, Solver
+from deepkac.pde.transforms.logarithm import Exponential, LogEquation, common_sign
 
 _WIDE = 2e-2  # a relative half-width at which the equation's other form is worth a try
 _HEAVY_TAIL = 2.0  # g's standard deviation over its mean

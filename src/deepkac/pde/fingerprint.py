@@ -11,16 +11,16 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from deepkac.core.chunks import rows_at_once
 from deepkac.core.storage.fingerprint import Parts, described, point_by_point
+from deepkac.dynamics.forward import Box
+from deepkac.dynamics.rollout import sample_at
 from deepkac.pde.appraisal.clouds import stretched
 from deepkac.pde.equation import Equation
-from deepkac.dynamics.grids import advance
-from deepkac.pde.problem import Box
 
 _FARTHEST = 12.0  # times the paths' own spread
 _MOST_AXES = 128  # beyond that many, coordinates move in groups
 _TIMES, _BLOCKS, _SCAN_NUMBERS = 2**16, 512, 2**23
-_CHUNK_NUMBERS = 2**20
 
 
 def draw_probes(
@@ -29,7 +29,7 @@ def draw_probes(
     """With y around `value`. `visited` holds other places that matter, each as t (…) and x (…, d)."""
     noise, count = equation.noise(0, "fingerprint"), max(16, min(256, 4096 // equation.dim))
     t = equation.horizon * noise.uniform(count).sqrt()
-    x = advance(equation, equation.starts(count, noise), 0 * t, t, process_steps, noise)
+    x = sample_at(equation, t, process_steps, noise)
     size = float(equation.g(x).std()) or abs(value) or 1.0
     y = value + size * noise.normal(count)
     z = noise.normal(count, equation.noise_dim) * size / (equation.horizon * equation.noise_dim) ** 0.5
@@ -57,7 +57,7 @@ def values_at(equation: Equation, probes: list[Tensor]) -> Parts:
     process = equation.process
     parts = {
         "drift": process.mu(t, x),
-        "diffusion": process.sigma(t, x).times(z),
+        "diffusion": process.dispersion(t, x).times(z),
         "terminal function": equation.g(x),
         "driver": equation.f(t, x, y, z),
         "x0": equation.x0,
@@ -89,7 +89,7 @@ def _summaries(
     """One number (B,) for each function of time."""
     return {
         "drift": equation.process.mu(t, x).abs() @ weights,
-        "diffusion": equation.process.sigma(t, x).times(z).abs() @ weights,
+        "diffusion": equation.process.dispersion(t, x).times(z).abs() @ weights,
         "driver": equation.f(t, x, y, z),
     }
 
@@ -113,12 +113,10 @@ def _over_time(equation: Equation, weights: Tensor, x: Tensor, y: Tensor, z: Ten
     per_block = max(4, min(_TIMES, _SCAN_NUMBERS // equation.dim) // _BLOCKS)
     indices = torch.arange(_BLOCKS * per_block, device=equation.device)
     t = ((indices.double() + 0.5) * (equation.horizon / len(indices))).to(x)
-    size = max(1, _CHUNK_NUMBERS // (equation.dim * min(equation.noise_dim, 8)))  # σ may be dense
-    rows = (indices % len(x))[:size]
-    state = x[rows], y[rows], z[rows]
+    size = rows_at_once(equation.dim * min(equation.noise_dim, 4), equation.device)  # σ may be dense
     found = [
-        _summaries(equation, weights, times, *(part[: len(times)] for part in state))
-        for times in t.split(size)
+        _summaries(equation, weights, times, x[rows], y[rows], z[rows])
+        for times, rows in zip(t.split(size), (indices % len(x)).split(size), strict=True)
     ]
     ramp = torch.linspace(1, 2, per_block).to(x)
     return {name: torch.cat([part[name] for part in found]).view(_BLOCKS, -1) @ ramp for name in found[0]}

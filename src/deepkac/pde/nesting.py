@@ -1,7 +1,7 @@
 """One solution inside another equation's functions.
 
 A solver calls those functions far beyond its paths, and calls g at points of every time. There an inner
-solution extrapolates. On the paths that decide the outer value it is held to its footprint, and its own error
+solution extrapolates. On the paths that decide the outer value it is held to its support, and its own error
 is added to the outer interval.
 """
 
@@ -14,8 +14,8 @@ from enum import Enum, auto
 import torch
 from torch import Tensor
 
+from deepkac.core.calculus import dot
 from deepkac.core.errors import InputError
-from deepkac.core.calculus import dot, value_and_gradient
 from deepkac.pde.equation import Equation
 
 
@@ -51,14 +51,14 @@ def shaken(values: Tensor, relative_error: float) -> Tensor:
 def inherited_error(equation: Equation, t: Tensor, x: Tensor) -> float:
     """How far the errors of inner solutions may move the value, on paths x (N + 1, B, d) at t (N + 1,).
 
-    It raises an `ExtrapolationError` if the paths leave their footprints.
+    It raises an `ExtrapolationError` if the paths leave their supports.
     """
     x = x[:, x.isfinite().all(-1).all(0)]
     times, points = t[:-1].repeat_interleave(x.shape[1]), x[:-1].flatten(0, 1)
     with probing():
-        y, slope = value_and_gradient(equation.g, points)
+        y, slope = equation.g.linearised(points)
         z = equation.z(times, points, slope)
-        growth = equation.linearised(times, points, y, z)[1].nan_to_num(0.0, 0.0, 0.0)
+        growth = equation.f.linearised(times, points, y, z)[1].nan_to_num(0.0, 0.0, 0.0)
     spans = t.diff().repeat_interleave(x.shape[1])
     parts = {
         "terminal": lambda: equation.g(x[-1]),

@@ -1,27 +1,18 @@
 """The mathematics of a semilinear PDE, and nothing about how to solve it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
 from deepkac.core.checks import positive_number
-from deepkac.core.errors import InputError
-from deepkac.pde.arguments import MAX_DIM
 from deepkac.core.contract import as_numbers
+from deepkac.core.errors import InputError
+from deepkac.dynamics.forward import Box
 from deepkac.dynamics.processes import Process
-
-type Driver = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
-
-
-class Box:
-    """Starting points spread uniformly between `low` and `high`: numbers, or one value a coordinate."""
-
-    def __init__(self, *, low: Any, high: Any) -> None:
-        self.low, self.high = as_numbers("low", low, torch.float64), as_numbers("high", high, torch.float64)
+from deepkac.pde.arguments import MAX_DIM
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,8 +30,8 @@ class PDE:
     terminal: Callable[[Tensor], Tensor]
     x0: Tensor
     horizon: float
-    driver: Driver | None = None
-    gradient_driver: Driver | None = None
+    driver: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None = None
+    gradient_driver: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None = None
     region: Box | Distribution | None = None
     unrounded_x0: Tensor = field(init=False, repr=False)  # in float64, with all the digits that were given
 
@@ -62,7 +53,7 @@ class PDE:
             raise InputError(f"process is a class. Call it to make one: {self.process.__name__}(…).")
         if not isinstance(self.process, Process):
             raise InputError(
-                f"process must be a Brownian, GeometricBrownian, CIR, Heston or Diffusion; "
+                f"process must be a Brownian, GeometricBrownian, CIR, Heston, Diffusion or other dk.Process; "
                 f"got {self.process!r}."
             )
         for name in ("terminal", "driver", "gradient_driver"):
@@ -78,4 +69,13 @@ class PDE:
 
     @property
     def dim(self) -> int:
+        """d, the number of coordinates."""
         return len(self.x0)
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of what the problem holds besides its process. A solver must handle them all."""
+        keywords = (each.name for each in fields(PDE) if each.init and getattr(self, each.name) is not None)
+        return [
+            name.removeprefix("gradient_") for name in keywords if name not in ("process", "x0", "horizon")
+        ]

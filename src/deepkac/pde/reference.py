@@ -9,13 +9,12 @@ from typing import Any, SupportsIndex, TypedDict
 import torch
 from torch import Tensor
 
+from deepkac.core.chunks import rows_at_once
 from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
 from deepkac.pde.problem import PDE
 
 type Field = Callable[[Tensor, Tensor], Tensor]
-
-_CHUNK_NUMBERS = 2**15  # a quadrature multiplies this by its nodes
 
 
 class Reference:
@@ -90,7 +89,7 @@ def _chunks(t: Tensor, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     t, x = (torch.as_tensor(part, dtype=torch.float64, device="cpu") for part in (t, x))
     if x.ndim != 2 or t.shape not in ((), x.shape[:1]):
         raise InputError(f"A reference takes t (B,) and x (B, d); got {tuple(t.shape)} and {tuple(x.shape)}.")
-    rows = max(1, _CHUNK_NUMBERS // max(x.shape[1], 16))
+    rows = rows_at_once(16 * max(x.shape[1], 16))  # a quadrature multiplies a row by its nodes
     return zip(t.expand(len(x)).split(rows), x.split(rows), strict=True)
 
 

@@ -11,12 +11,12 @@ from deepkac.core.devices import usable_device
 from deepkac.core.errors import NumericalError, choose, written_above
 from deepkac.core.precision import full_precision
 from deepkac.core.training.stepped import Runtime
-from deepkac.pde.nesting import inherited_error, probing
 from deepkac.pde.attempts import attempt, best_attempt
 from deepkac.pde.effort import EFFORTS, check_effort
-from deepkac.pde.equation import Equation
-from deepkac.pde.pilot.survey import run_pilot
+from deepkac.pde.nesting import inherited_error, probing
+from deepkac.pde.pilot.precision import equation_for
 from deepkac.pde.pilot.preflight import check_functions
+from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution.result import Solution, ToleranceError
 from deepkac.pde.solvers.base import Job, Solver
@@ -49,7 +49,7 @@ def solve(
     started = runtime.clock.now()
     # Users' code may run under no_grad or inference mode, and every solver differentiates.
     with torch.inference_mode(False), torch.enable_grad(), full_precision(), probing():
-        equation = Equation(pde, runtime.device)
+        equation = equation_for(pde, runtime.device)
         method.check(equation)
         seed = whole_number("seed", seed, least=0)
         job = Job(equation, run_pilot(equation, seed), effort, seed, runtime)
@@ -78,7 +78,7 @@ def check(
     pde: PDE, *, solver: str | Solver = "fixed_point", effort: str = "default", tolerance: float | None = None
 ) -> None:
     """Raise at once most of the errors that `solve` would raise before training."""
-    equation = Equation(pde, None)
+    equation = equation_for(pde, None)
     _method(solver, effort, tolerance).check(equation)
     check_functions(equation)
 

@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 
 import torch
 
-from deepkac.core.training.clock import Clock
 from deepkac.core.errors import WriteError, choose
 from deepkac.core.storage.files import writing
-from deepkac.core.training.signals import Interrupted, StopRequest
 from deepkac.core.threads import using_threads
+from deepkac.core.training.clock import Clock
+from deepkac.core.training.signals import Interrupted, StopRequest
 from deepkac.core.training.stepped import Runtime
 from deepkac.pipeline.config import build
 from deepkac.pipeline.devices import Devices

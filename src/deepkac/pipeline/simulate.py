@@ -6,8 +6,8 @@ from omegaconf import DictConfig
 
 from deepkac.core.checks import require_instance
 from deepkac.core.training.stepped import Runtime
-from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.data.paths import Paths, coordinate_names
+from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.pipeline.config import build
 from deepkac.pipeline.particle_figures import plot_paths
 from deepkac.pipeline.simulation import Simulation

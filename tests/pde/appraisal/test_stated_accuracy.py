@@ -9,10 +9,10 @@ import deepkac as dk
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.answer import FunctionAnswer, SmoothAnswer
 from deepkac.pde.appraisal.accuracy import accuracy_of
-from deepkac.pde.networks.coordinates import Coordinates
 from deepkac.pde.equation import Equation
-from deepkac.pde.transforms.logarithm import Exponential, LogEquation
+from deepkac.pde.networks.coordinates import Coordinates
 from deepkac.pde.pilot.survey import run_pilot
+from deepkac.pde.transforms.logarithm import Exponential, LogEquation
 
 DIM = 12
 MIXING = (torch.arange(DIM * DIM).view(DIM, DIM) ** 1.3).sin() / DIM

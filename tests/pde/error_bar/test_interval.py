@@ -6,17 +6,17 @@ import pytest
 import torch
 
 import deepkac as dk
+from deepkac.core.moments import Moments
 from deepkac.pde import catalogue
 from deepkac.pde.answer import SmoothAnswer
-from deepkac.pde.networks.coordinates import Coordinates
-from deepkac.pde.equation import Equation
-from deepkac.pde.correction.samplers.by_increments import ByIncrements
-from deepkac.pde.correction.samplers.by_residuals import ByResiduals
 from deepkac.pde.correction.driverless import Driverless
 from deepkac.pde.correction.interval import Survey
-from deepkac.core.moments import Moments
-from deepkac.pde.transforms.logarithm import LogEquation
+from deepkac.pde.correction.samplers.by_increments import ByIncrements
+from deepkac.pde.correction.samplers.by_residuals import ByResiduals
+from deepkac.pde.equation import Equation
+from deepkac.pde.networks.coordinates import Coordinates
 from deepkac.pde.pilot.survey import run_pilot
+from deepkac.pde.transforms.logarithm import LogEquation
 
 
 class Given(SmoothAnswer):

@@ -8,9 +8,9 @@ import deepkac as dk
 from deepkac.core import noise
 from deepkac.pde import attempts, catalogue
 from deepkac.pde.accuracy import Scorer
+from deepkac.pde.correction import budget, interval
 from deepkac.pde.effort import EFFORTS
 from deepkac.pde.equation import Equation
-from deepkac.pde.correction import budget, interval
 from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.options import SOLVERS

@@ -1,68 +1,41 @@
-"""What stored torch files share: a format, a version and a checksum around plain values and tensors."""
+"""What every stored file says of itself, and how an earlier version of it becomes today's."""
 
-import hashlib
-import os
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from deepkac.core.errors import InputError
-from deepkac.core.storage.files import atomic_path
+
+type Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 
-def save(path: str | os.PathLike[str], kind: str, version: int, content: dict[str, Any]) -> None:
-    stored = {"format": kind, "version": version, "checksum": checksum(content), "content": content}
-    with atomic_path(path) as scratch, scratch.open("wb") as file:  # given a name, torch hides why it failed
-        torch.save(stored, file)
+@dataclass(frozen=True)
+class Format:
+    """A kind of stored file. The nth of its `migrations` turns the content of version n into n + 1."""
 
+    name: str
+    remedy: str  # for a damaged file
+    migrations: Sequence[Migration] = ()
 
-def load(path: Path, damaged: InputError) -> dict[str, Any]:
-    """The dict in a torch file, read without running any code."""
-    try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-    except PermissionError as error:
-        raise InputError(f"You may not read {path}. Change its permissions.") from error
-    except Exception as error:
-        raise damaged from error
-    if not isinstance(stored, dict):
-        raise damaged
-    return stored
+    @property
+    def version(self) -> int:
+        return 1 + len(self.migrations)
 
+    def damaged(self, source: object) -> InputError:
+        return InputError(f"{source} is damaged, or is not a {self.name}. {self.remedy}")
 
-def opened(
-    path: Path,
-    stored: dict[str, Any],
-    kind: str,
-    version: int,
-    damaged: InputError,
-    oldest: int | None = None,
-) -> Any:
-    """The content of a loaded file, once it is known to be whole and of this kind.
+    def require_known(self, source: object, version: object) -> int:
+        if not isinstance(version, int) or version < 1:
+            raise self.damaged(source)
+        if version > self.version:
+            raise InputError(f"{source} has format version {version}, from a newer deepkac. Upgrade deepkac.")
+        return version
 
-    Its version is this one or, if the caller can migrate it, any from the `oldest` on.
-    """
-    found = stored.get("version")
-    if stored.get("format") != kind or not isinstance(found, int):
-        raise damaged
-    if found > version:
-        raise InputError(f"{path} has format version {found}, from a newer deepkac. Upgrade deepkac.")
-    try:
-        is_whole = found >= (oldest or version) and stored["checksum"] == checksum(stored["content"])
-    except (KeyError, TypeError, RuntimeError) as error:
-        raise damaged from error
-    if not is_whole:
-        raise damaged
-    return stored["content"]
-
-
-def checksum(value: Any) -> str:
-    """torch.load does not notice a changed byte inside a tensor."""
-    if isinstance(value, Tensor):
-        data = value.detach().cpu().numpy().tobytes()
-    elif isinstance(value, dict | list | tuple):
-        data = "".join(map(checksum, value.items() if isinstance(value, dict) else value)).encode()
-    else:
-        data = repr(value).encode()
-    return hashlib.sha256(data).hexdigest()
+    def upgraded(self, source: object, version: object, content: dict[str, Any]) -> dict[str, Any]:
+        """The `content` that was read from `source`, as today's version has it."""
+        for migrate in self.migrations[self.require_known(source, version) - 1 :]:
+            try:
+                content = migrate(content)
+            except (LookupError, TypeError, ValueError) as error:
+                raise self.damaged(source) from error
+        return content

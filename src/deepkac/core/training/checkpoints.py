@@ -10,12 +10,11 @@ from typing import Any
 
 from torch import Tensor
 
-from deepkac.core.storage import envelope
 from deepkac.core.errors import InputError
-from deepkac.core.storage.fingerprint import Fingerprint, first_difference, part_name
 from deepkac.core.ranks import rank, wait_for_ranks, world_size
-
-FORMAT, VERSION = "deepkac checkpoint", 2
+from deepkac.core.storage import torch_files
+from deepkac.core.storage.envelope import Format
+from deepkac.core.storage.fingerprint import Fingerprint, first_difference, part_name
 
 _NAME = re.compile(r"call[0-9]+-rank(0|[1-9][0-9]*)-step(?P<step>0|[1-9][0-9]*)\.pt")
 _FIELDS_OF_VERSION_1 = {
@@ -71,7 +70,7 @@ class Checkpoints:
         """Each rank saves its own state, because buffers such as batch statistics differ between ranks."""
         path, fingerprint = self._path(step), self._fingerprint
         header = {"ranks": world_size(), "step": step, "fingerprint": fingerprint.parts}
-        envelope.save(path, FORMAT, VERSION, header | {"probes": fingerprint.probes} | state)
+        torch_files.save(path, FORMAT, header | {"probes": fingerprint.probes} | state)
         wait_for_ranks()  # the older files are the only complete set until every rank has written
         for older in self._files(rank()):
             if older != path and _NAME.fullmatch(older.name):
@@ -91,27 +90,33 @@ def _step_of(path: Path) -> int:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    damaged = InputError(
-        f"{path} is damaged, or is not a deepkac checkpoint. Restore it from a copy, or delete it to train "
-        "from the start."
-    )
-    stored = envelope.load(path, damaged)
-    if isinstance(stored.get("format"), int):
-        return _from_version_1(path, stored, damaged)
-    return envelope.opened(path, stored, FORMAT, VERSION, damaged)
-
-
-def _from_version_1(path: Path, stored: dict[str, Any], damaged: InputError) -> dict[str, Any]:
-    """It has no checksum but the zip's own, and as its fingerprint only the numbers of the start."""
-    try:
+    stored = torch_files.read(path, FORMAT)
+    if stored.get("format") != 1:
+        return torch_files.opened(path, FORMAT, stored)
+    try:  # version 1 has no checksum but the zip's own
         with zipfile.ZipFile(path) as archive:
             is_whole = archive.testzip() is None
-        start = [float(number) for number in stored["fingerprint"]]
-        seed = f"{start[1]:.0f}"
     except Exception as error:
-        raise damaged from error
-    has_fields = all(isinstance(stored.get(key), kind) for key, kind in _FIELDS_OF_VERSION_1.items())
-    if not (is_whole and has_fields and stored["format"] == 1):
-        raise damaged
-    optimizers = [state for state in stored["optimizers"] if state]  # a fit had an empty stand-in
-    return stored | {"start": start, "fingerprint": {"seed": seed}, "probes": [], "optimizers": optimizers}
+        raise FORMAT.damaged(path) from error
+    if not (
+        is_whole and all(isinstance(stored.get(key), kind) for key, kind in _FIELDS_OF_VERSION_1.items())
+    ):
+        raise FORMAT.damaged(path)
+    return FORMAT.upgraded(path, 1, stored)
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Its fingerprint is only the numbers of the start, and a fit has an empty stand-in for an optimizer."""
+    start = [float(number) for number in stored["fingerprint"]]
+    optimizers = [state for state in stored["optimizers"] if state]
+    return stored | {
+        "start": start,
+        "fingerprint": {"seed": f"{start[1]:.0f}"},
+        "probes": [],
+        "optimizers": optimizers,
+    }
+
+
+FORMAT = Format(
+    "deepkac checkpoint", "Restore it from a copy, or delete it to train from the start.", [_from_version_1]
+)

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepkac.core.training.checkpoints import Checkpoints
-from deepkac.core.training.clock import Clock
 from deepkac.core.devices import usable_device
-from deepkac.core.storage.fingerprint import Fingerprint
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import max_over_ranks, rank, world_size
+from deepkac.core.storage.fingerprint import Fingerprint
+from deepkac.core.training.checkpoints import Checkpoints
+from deepkac.core.training.clock import Clock
 from deepkac.core.training.signals import StopRequest
 from deepkac.core.training.trainer import Callback, GuestTrainer, LightningModule
 

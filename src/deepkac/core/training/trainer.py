@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_structure
 
-from deepkac.core.training.host import tidy_import
 from deepkac.core.ranks import rank, world_size
+from deepkac.core.training.host import tidy_import
 
 with tidy_import():
     import pytorch_lightning as pl

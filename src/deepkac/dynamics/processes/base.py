@@ -2,19 +2,31 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from deepkac.core.contract import call_checked
 from deepkac.dynamics.dispersion import Dispersion
+
+type Coefficient = Callable[[Tensor, Tensor], Tensor]
 
 
 class Process(ABC):
-    """Its methods take t (B,) and x (B, d), and work on the copy that `started_at` returns."""
+    """The base of a forward process dX = μ(t, X) dt + σ(t, X) dW, with X in d dimensions and W in m.
 
-    exact = False  # whether `step` samples the true transition at any step length
-    multiplicative = False  # whether log X is the natural coordinate
+    A subclass writes `mu` and `sigma` in torch, and is then sampled by Euler's step. It may also bring a
+    better `step`, and `confine` if it has a domain. All of these are checked before any training.
+
+    Attributes:
+        exact: Whether `step` samples the true transition, however long the step.
+        multiplicative: Whether X is positive and log X is its natural coordinate.
+    """
+
+    exact = False
+    multiplicative = False
     noise_dim: int
 
     def __init_subclass__(cls) -> None:
@@ -41,17 +53,28 @@ class Process(ABC):
         """A copy that was checked against x0, with its coefficients in x0's dtype and on its device."""
         process = copy.copy(self)
         process.noise_dim = len(x0)
-        process._fit_to(x0)
+        process.fit_to(x0)
+        batch = (
+            5 if len(x0) == 3 else 3
+        )  # a size unlike d exposes a t that was broadcast along the wrong axis
+        process.check(x0.new_zeros(batch), x0.repeat(batch, 1))
         return process
 
-    @abstractmethod
-    def _fit_to(self, x0: Tensor) -> None: ...
+    def fit_to(self, x0: Tensor) -> None:  # noqa: B027
+        """Called on a copy before use, to check x0 (d,) and move coefficients to its dtype and device."""
 
     @abstractmethod
-    def mu(self, t: Tensor, x: Tensor) -> Tensor: ...
+    def mu(self, t: Tensor, x: Tensor) -> Tensor:
+        """The drift (B, d), at t (B,) and x (B, d)."""
 
     @abstractmethod
-    def sigma(self, t: Tensor, x: Tensor) -> Dispersion: ...
+    def sigma(self, t: Tensor, x: Tensor) -> Tensor | Dispersion:
+        """σ at t (B,) and x (B, d): its diagonal (B, d), or the matrices (B, d, m)."""
+
+    def dispersion(self, t: Tensor, x: Tensor) -> Dispersion:
+        """σ, as an object that multiplies vectors."""
+        sigma = self.sigma(t, x)
+        return sigma if isinstance(sigma, Dispersion) else Dispersion.of(sigma.to(x.dtype))
 
     def step(self, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> Tensor:
         """X at t + h, given h (B,) and the Brownian increment dw (B, m). By default, Euler's step.
@@ -59,13 +82,32 @@ class Process(ABC):
         It is a differentiable function of its arguments and draws no noise. h may be zero, and solvers add
         the drift σ·tilt by passing dw + tilt·h.
         """
-        return torch.addcmul(x, self.mu(t, x), h[:, None]) + self.sigma(t, x).times(dw)
+        return torch.addcmul(x, self.mu(t, x), h[:, None]) + self.dispersion(t, x).times(dw)
 
-    def check(self, t: Tensor, x: Tensor) -> None:  # noqa: B027
-        """Raise an InputError if a function that the user gave breaks its contract at these points."""
+    def check(self, t: Tensor, x: Tensor) -> None:
+        """Raise an InputError if μ or σ, as a user wrote them, breaks its contract at these points."""
+        if not _is_built_in(self.mu):
+            self._check_drift(f"{type(self).__name__}.mu", self.mu, t, x)
+        if not _is_built_in(self.sigma):
+            self._check_noise(f"{type(self).__name__}.sigma", self._sigma_as_tensor, t, x)
+
+    def _check_drift(self, name: str, drift: Coefficient, t: Tensor, x: Tensor) -> None:
+        call_checked(name, drift, {"t": t, "x": x}, {"B": len(x), "d": x.shape[1]})
+
+    def _check_noise(self, name: str, sigma: Coefficient, t: Tensor, x: Tensor) -> None:
+        diagonal: dict[str, int | None] = {"B": len(x), "d": x.shape[1]}
+        self.noise_dim = call_checked(name, sigma, {"t": t, "x": x}, diagonal, diagonal | {"m": None}).shape[
+            -1
+        ]
+
+    def _sigma_as_tensor(self, t: Tensor, x: Tensor) -> Tensor:
+        if not isinstance(sigma := self.sigma(t, x), Dispersion):
+            return sigma
+        scale = sigma.scale.expand_as(x)
+        return scale if sigma.matrix is None else scale[..., None] * sigma.matrix
 
     def confine(self, x: Tensor) -> Tensor:
-        """The nearest states that the process can take."""
+        """The states (B, d) nearest to x (B, d) that the process can take."""
         return x
 
     def chart(self, x: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepkac.core.errors import InputError
 from deepkac.core.contract import as_numbers, per_coordinate
+from deepkac.core.errors import InputError
 from deepkac.dynamics.dispersion import Dispersion
 from deepkac.dynamics.processes.base import Process
 from deepkac.dynamics.processes.coefficients import cholesky_factor, non_negative
@@ -27,7 +27,7 @@ class BrownianMotion(Process):
             None if correlation is None else as_numbers("correlation", correlation, torch.float64)
         )
 
-    def _fit_to(self, x0: Tensor) -> None:
+    def fit_to(self, x0: Tensor) -> None:
         self.drift = per_coordinate("drift", self.drift, x0)
         self.volatility = per_coordinate("volatility", self.volatility, x0)
         self.factor = (
@@ -60,8 +60,8 @@ class GeometricBrownian(BrownianMotion):
     exact = True
     multiplicative = True
 
-    def _fit_to(self, x0: Tensor) -> None:
-        super()._fit_to(x0)
+    def fit_to(self, x0: Tensor) -> None:
+        super().fit_to(x0)
         if (x0 <= 0).any():
             raise InputError(
                 "GeometricBrownian needs positive starting points. Change them, or use Brownian."

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepkac.core.errors import InputError
 from deepkac.core.contract import per_coordinate
+from deepkac.core.errors import InputError
 from deepkac.dynamics.dispersion import Dispersion
 from deepkac.dynamics.processes.base import Process
 from deepkac.dynamics.processes.coefficients import non_negative
@@ -25,7 +25,7 @@ class CIR(Process):
         self.level = non_negative("level", level)
         self.volatility = non_negative("volatility", volatility)
 
-    def _fit_to(self, x0: Tensor) -> None:
+    def fit_to(self, x0: Tensor) -> None:
         # A shared coefficient stays one number, so that what follows from it is worked out once a path.
         self.rate, self.level, self.volatility = (
             per_coordinate(name, value := getattr(self, name), x0)[: value.numel()]

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepkac.core.errors import InputError
 from deepkac.core.contract import as_numbers
+from deepkac.core.errors import InputError
 
 
 def non_negative(name: str, value: Any) -> Tensor:

@@ -1,15 +1,13 @@
 """A process given by the user's own drift and diffusion."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
-from deepkac.core.contract import call_checked
 from deepkac.dynamics.dispersion import Dispersion
-from deepkac.dynamics.processes.base import Process
+from deepkac.dynamics.processes.base import Coefficient, Process
 from deepkac.dynamics.processes.square_root import least_mean, quadratic_exponential
 
 _NEARER = 1e-4
@@ -22,19 +20,14 @@ class Diffusion(Process):
     coordinate whose noise fades like a root at zero, as a variance's does, gets a step that stays above zero.
     """
 
-    def __init__(
-        self, drift: Callable[[Tensor, Tensor], Tensor], diffusion: Callable[[Tensor, Tensor], Tensor]
-    ) -> None:
+    def __init__(self, drift: Coefficient, diffusion: Coefficient) -> None:
         if not (callable(drift) and callable(diffusion)):
             raise InputError(
                 "Diffusion takes two functions of (t, x). For constant coefficients use Brownian."
             )
         self.drift, self.diffusion = drift, diffusion
 
-    def _fit_to(self, x0: Tensor) -> None:
-        # A batch size unlike d exposes a t that was broadcast along the wrong axis.
-        batch = 5 if len(x0) == 3 else 3
-        self.check(x0.new_zeros(batch), x0.repeat(batch, 1))
+    def fit_to(self, x0: Tensor) -> None:
         self._has_root = torch.zeros_like(x0, dtype=torch.bool)
         # The search goes where the process may never, so a function is free to fail there.
         with suppress(Exception), torch.no_grad():
@@ -46,7 +39,7 @@ class Diffusion(Process):
         point = x0.where(x0 != 0, 1.0)[None]
 
         def sizes(x: Tensor) -> Tensor:
-            return self.sigma(x.new_zeros(len(x)), x).sizes().expand_as(x)
+            return self.dispersion(x.new_zeros(len(x)), x).sizes().expand_as(x)
 
         def is_root(ratio: Tensor) -> Tensor:
             return (ratio < _NEARER**0.4) & (ratio > _NEARER**0.9) & (x0 >= 0)
@@ -60,22 +53,15 @@ class Diffusion(Process):
         self._has_root, self._silence = found, usual * _NEARER**0.5
 
     def check(self, t: Tensor, x: Tensor) -> None:
-        arguments = {"t": t, "x": x}
-        state: dict[str, int | None] = {"B": len(x), "d": x.shape[1]}
-        call_checked("drift", self.drift, arguments, state)
-        self.noise_dim = call_checked(
-            "diffusion", self.diffusion, arguments, state, state | {"m": None}
-        ).shape[-1]
+        self._check_drift("drift", self.drift, t, x)
+        self._check_noise("diffusion", self.diffusion, t, x)
+        super().check(t, x)
 
     def mu(self, t: Tensor, x: Tensor) -> Tensor:
         return self.drift(t, x).to(x.dtype)
 
-    def sigma(self, t: Tensor, x: Tensor) -> Dispersion:
-        value = self.diffusion(t, x).to(x.dtype)
-        if value.ndim == 2:
-            return Dispersion(value)
-        # An expanded constant is one matrix product rather than B of them.
-        return Dispersion(x.new_ones(x.shape[-1]), value[0] if value.stride(0) == 0 else value)
+    def sigma(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.diffusion(t, x)
 
     def step(self, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> Tensor:
         """Euler's step. At a root it would overshoot zero, and its bias would fade far more slowly than h.
@@ -87,9 +73,9 @@ class Diffusion(Process):
         h, floor = h[:, None], least_mean(x)
         mean = torch.addcmul(x, self.mu(t, x), h)
         with torch.no_grad():
-            is_held = self.sigma(t, x.masked_fill(self._has_root, 0)).sizes() <= self._silence
+            is_held = self.dispersion(t, x.masked_fill(self._has_root, 0)).sizes() <= self._silence
             is_held = is_held & self._has_root & (mean > 0) & (x >= 0)
-        sigma = self.sigma(t, torch.lerp(x, mean, 0.5).where(is_held, x))
+        sigma = self.dispersion(t, torch.lerp(x, mean, 0.5).where(is_held, x))
         shock, size = sigma.times(dw), sigma.sizes()
         is_held = is_held & (size > floor)
         level, size = mean.clamp(min=floor).where(is_held, 1.0), size.where(is_held, 1.0)
@@ -98,11 +84,11 @@ class Diffusion(Process):
         # A root can change many times over in a step, so the other coordinates see it half way.
         halfway = torch.lerp(x, ends, 0.5).where(is_held, x)
         if sigma.matrix is None:
-            shock = self.sigma(t, halfway).times(dw)
+            shock = self.dispersion(t, halfway).times(dw)
         else:
             rows = (sigma.matrix * (is_held / size)[..., None]).detach()
             shared, rest = _split_noise(rows, dw, (held - shock) / size)
-            shock = sigma.times(shared) + self.sigma(t, halfway).times(rest)
+            shock = sigma.times(shared) + self.dispersion(t, halfway).times(rest)
         return ends.where(is_held, torch.addcmul(x, self.mu(t, halfway), h) + shock)
 
 

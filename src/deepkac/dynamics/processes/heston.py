@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepkac.core.errors import InputError
 from deepkac.core.contract import as_numbers, per_coordinate
+from deepkac.core.errors import InputError
 from deepkac.dynamics.dispersion import Dispersion
 from deepkac.dynamics.processes.base import Process
 from deepkac.dynamics.processes.cir import CIR, mean_decay
@@ -43,7 +43,7 @@ class Heston(Process):
                 "each asset. Give that between assets as `asset_correlation`."
             )
 
-    def _fit_to(self, x0: Tensor) -> None:
+    def fit_to(self, x0: Tensor) -> None:
         assets = len(x0) // 2
         if len(x0) % 2 or (x0[:assets] <= 0).any() or (x0 < 0).any():
             raise InputError(

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from deepkac.core.noise import Noise
+from deepkac.data.paths import Paths
 from deepkac.particles.catalogue import linear
 from deepkac.particles.fit import fit
-from deepkac.data.paths import Paths
 from deepkac.particles.simulate import simulate
 
 FINE_STEPS = 1024

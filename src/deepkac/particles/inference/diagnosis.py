@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
-from deepkac.particles.model.law import Law
+from deepkac.data.paths import first_true
 from deepkac.particles.inference.likelihood import Likelihood
 from deepkac.particles.inference.panel import Window
-from deepkac.particles.model.parameters import Parameters
-from deepkac.data.paths import first_true
 from deepkac.particles.inference.products import products
 from deepkac.particles.inference.transition import Rule
+from deepkac.particles.model.law import Law
+from deepkac.particles.model.parameters import Parameters
 
 
 def explain_failure(likelihood: Likelihood, values: np.ndarray) -> None:

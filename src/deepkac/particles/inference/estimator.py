@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepkac.core.storage.fingerprint import Fingerprint, described
 from deepkac.core.noise import Noise
+from deepkac.core.storage.fingerprint import Fingerprint, described
 from deepkac.core.training.stepped import SteppedModule
 from deepkac.particles.inference.scoring import MOST_STEPS, Progress, Scoring
 

@@ -10,13 +10,13 @@ from scipy.special import stdtr
 from torch import Tensor
 
 from deepkac.particles.inference.likelihood import Likelihood
-from deepkac.particles.model.memory import ExponentialMemory, Record
 from deepkac.particles.inference.panel import Panel
-from deepkac.particles.model.parameters import Parameters
 from deepkac.particles.inference.residuals import has_common_noise
 from deepkac.particles.inference.result import Fit
 from deepkac.particles.inference.sandwich import sandwich
 from deepkac.particles.inference.scoring import determined_basis
+from deepkac.particles.model.memory import ExponentialMemory, Record
+from deepkac.particles.model.parameters import Parameters
 
 _LEVEL = 0.02  # a false alarm only costs the first increments
 _SHARE = "share of the first value in the memories"

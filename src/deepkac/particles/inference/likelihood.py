@@ -17,9 +17,9 @@ from torch import Tensor
 
 from deepkac.core.ranks import rank, sum_over_ranks, world_size
 from deepkac.particles.inference.panel import Panel, Window, count_by_time
-from deepkac.particles.model.parameters import Parameters, traced
 from deepkac.particles.inference.products import products
 from deepkac.particles.inference.transition import Rule, Transition
+from deepkac.particles.model.parameters import Parameters, traced
 
 MOST_CLUSTERS = 256
 _FEWEST_CLUSTERS = 32

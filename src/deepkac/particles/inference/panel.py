@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
+from deepkac.data.paths import Paths, first_true
 from deepkac.particles.model.law import Law
 from deepkac.particles.model.memory import Delay, Record
-from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.parameters import Memo, Parameters
-from deepkac.data.paths import Paths, first_true
+from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.state import Memories, State
 from deepkac.particles.model.surroundings import Surroundings
 

@@ -13,12 +13,12 @@ from torch import Tensor
 from deepkac.core.errors import choose
 from deepkac.core.estimate import Estimate
 from deepkac.core.precision import full_precision
-from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.data.paths import Paths
 from deepkac.particles.inference.residuals import Check
 from deepkac.particles.inference.sandwich import Sandwich
 from deepkac.particles.inference.scoring import Scoring, determined_basis
 from deepkac.particles.inference.transition import Rule
+from deepkac.particles.model.sde import MeanFieldSDE
 
 WIDTH = 88
 

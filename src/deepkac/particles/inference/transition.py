@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
-from deepkac.particles.model.law import Law
 from deepkac.particles.inference.panel import Panel, Window
+from deepkac.particles.inference.whitening import Dense, Diagonal
+from deepkac.particles.model.law import Law
 from deepkac.particles.model.parameters import Parameters
 from deepkac.particles.model.state import State, with_rank
 from deepkac.particles.stepping.euler import tame
-from deepkac.particles.inference.whitening import Dense, Diagonal
 
 
 @dataclass(frozen=True)

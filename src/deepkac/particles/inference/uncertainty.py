@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import exprel, stdtrit
 
 from deepkac.core.estimate import Estimate
+from deepkac.data.paths import date_text
 from deepkac.particles.inference.diagnosis import law_noise
 from deepkac.particles.inference.likelihood import Likelihood
 from deepkac.particles.inference.panel import Panel, count_by_time
-from deepkac.data.paths import date_text
 from deepkac.particles.inference.residuals import check_residuals, has_common_noise
 from deepkac.particles.inference.result import Fit
 from deepkac.particles.inference.sandwich import Sandwich, sandwich

@@ -9,8 +9,8 @@ from torch import Tensor
 from deepkac.particles.model.interpolation import Interpolator
 from deepkac.particles.model.law import Law
 from deepkac.particles.model.memory import Follower
-from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.parameters import Parameters
+from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.state import Memories, State
 
 _LONG = 2**14  # steps after which rounding would show in a float32 memory

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
-from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.data.paths import Paths, Scheme
+from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.state import UserFunction, with_rank
 from deepkac.particles.stepping.boundary import Boundary
 from deepkac.particles.stepping.euler import Euler

@@ -9,8 +9,8 @@ from deepkac.pde.answer import Answer, FunctionAnswer, PathAnswer, SmoothAnswer
 from deepkac.pde.appraisal.dated import dated_squares
 from deepkac.pde.appraisal.smooth import smooth_squares
 from deepkac.pde.effort import EFFORTS, batch_factor
-from deepkac.pde.transforms.logarithm import as_solved
 from deepkac.pde.pilot.survey import Pilot, Traits
+from deepkac.pde.transforms.logarithm import as_solved
 
 _EVALUATIONS = 0.45  # of the network, for each point that the error bar gets
 _DATED_FACTOR = 3  # the published solvers train for longer, and an increment is cheaper than a residual

@@ -7,8 +7,8 @@ from deepkac.pde.answer import Answer
 from deepkac.pde.appraisal.accuracy import accuracy_of
 from deepkac.pde.appraisal.clouds import Cloud, training_clouds
 from deepkac.pde.appraisal.support import Support
-from deepkac.pde.nesting import inherited_error
 from deepkac.pde.fingerprint import draw_probes
+from deepkac.pde.nesting import inherited_error
 from deepkac.pde.pilot.survey import Pilot, Traits
 
 
@@ -26,6 +26,6 @@ def appraise(answer: Answer, value: Estimate, traits: Traits, effort: str, seed:
     return {
         "value": value.widened(inherited),
         "accuracy": accuracy_of(answer, traits, effort, seed, least_u_error=error_at_start / 2),
-        "footprint": Support.of(equation, clouds),
+        "support": Support.of(equation, clouds),
         "probes": draw_probes(equation, traits.process_steps, answer.raw_value(), visited),
     }

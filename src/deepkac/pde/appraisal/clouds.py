@@ -10,13 +10,14 @@ from torch.distributions import Distribution, biject_to
 from torch.distributions.transforms import identity_transform
 
 from deepkac.core.noise import Noise
+from deepkac.dynamics.forward import Box
+from deepkac.dynamics.grids import increments, subdivided
+from deepkac.dynamics.rollout import simulate
 from deepkac.pde.answer import Answer, FunctionAnswer, SmoothAnswer
-from deepkac.pde.equation import Equation
-from deepkac.pde.transforms.logarithm import as_solved
-from deepkac.dynamics.grids import increments, simulate, subdivided
-from deepkac.pde.pilot.survey import Traits
-from deepkac.pde.problem import Box
 from deepkac.pde.correction.residual import limited
+from deepkac.pde.equation import Equation
+from deepkac.pde.pilot.survey import Traits
+from deepkac.pde.transforms.logarithm import as_solved
 
 WIDENING = 3.0
 _DATES, _BLOCK = 16, 4
@@ -115,7 +116,7 @@ def _paths(
 
 def _tilt(guide: SmoothAnswer, t: Tensor, x: Tensor) -> Tensor:
     y, gradient = guide.evaluate(t, x)
-    return guide.equation.linearised(t, x, y, guide.equation.z(t, x, gradient))[2]
+    return guide.equation.f.linearised(t, x, y, guide.equation.z(t, x, gradient))[2]
 
 
 def _starts(equation: Equation, count: int, noise: Noise) -> tuple[Tensor, Tensor]:

@@ -7,17 +7,17 @@ of them also give the true z along the line between them.
 import torch
 from torch import Tensor
 
+from deepkac.core.calculus import dot, tail_sums
+from deepkac.core.chunks import paths_at_once
 from deepkac.core.noise import Noise
+from deepkac.dynamics.grids import even_times, increments, subdivided, substeps_for
+from deepkac.dynamics.rollout import paths_on, simulate
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.appraisal.squares import MeanSquare, Squares, cross_products
-from deepkac.core.calculus import dot, tail_sums
-from deepkac.pde.dates import paths_on, substeps_for
-from deepkac.dynamics.grids import even_times
 from deepkac.pde.pilot.survey import Traits
 
 _DATES, _REPEATS = 24, 8
 _NUDGE = 0.1  # of the spread that paths have still to gain
-_CHUNK_NUMBERS = 2**21
 
 
 def dated_squares(
@@ -30,7 +30,7 @@ def dated_squares(
     count = max(32, evaluations // branches)
     date = torch.arange(count, device=equation.device) * (len(dates) - 1) // count
     substeps = substeps_for(len(dates) - 1, traits.process_steps)
-    size = max(1, _CHUNK_NUMBERS // (branches * max(equation.dim, equation.noise_dim)))
+    size = paths_at_once(8 * branches * max(equation.dim, equation.noise_dim), equation.device)
     found = [_at_dates(answer, dates, substeps, part, noise) for part in date.split(size)]
     u_errors, z_errors, u_squares, z_squares = torch.cat(found, 1)
     weights = torch.full_like(u_errors, 1 / count)
@@ -55,25 +55,23 @@ def _at_dates(
     trunk_y, trunk_z = _along(answer, dates, trunk_x, trunk_dw)
     t, point, own_z = dates[date], trunk_x[date, rows], trunk_z[date, rows].double()
     direction, reach = noise.normal(count, equation.noise_dim).sign_(), _NUDGE * (equation.horizon - t).sqrt()
-    shift = equation.process.sigma(t, point).times(direction * reach[:, None])
+    shift = equation.process.dispersion(t, point).times(direction * reach[:, None])
     ends = torch.stack([equation.process.confine(point + side * shift) for side in (1, -1)])
 
     def branched(trunk: Tensor) -> Tensor:
         return trunk.repeat(*[1] * (trunk.ndim - 2), 2 * _REPEATS, 1)
 
     ends, begins = ends.repeat(1, _REPEATS, 1).flatten(0, 1), date.repeat(2 * _REPEATS)
-    states, increments = [torch.where(begins[:, None] == 0, ends, branched(starts))], []
+    states, noises = [torch.where(begins[:, None] == 0, ends, branched(starts))], []
     for index in range(len(dates) - 1):
-        x, dw = states[-1], ends.new_zeros(len(ends), equation.noise_dim)
-        h = (dates.diff()[index] / substeps).expand(len(ends))
-        for step in range(substeps):
-            shock = noise.normal(_REPEATS * count, equation.noise_dim).repeat(2, 1) * h.sqrt()[:, None]
-            x, dw = equation.process.step(dates[index] + step * h, x, h, shock), dw + shock
+        times = subdivided(dates[index : index + 2], substeps)
+        shocks = increments(equation, times, _REPEATS * count, noise).repeat(1, 2, 1)
+        x, dw = simulate(equation, states[-1], times, shocks)[-1], shocks.sum(0)
         is_shared = begins[:, None] > index
-        increments.append(torch.where(is_shared, branched(trunk_dw[index]), dw))
+        noises.append(torch.where(is_shared, branched(trunk_dw[index]), dw))
         x = torch.where(is_shared, branched(trunk_x[index + 1]), x)
         states.append(torch.where(begins[:, None] == index + 1, ends, x))
-    y, corrections = _corrections(answer, dates, torch.stack(states), torch.stack(increments))
+    y, corrections = _corrections(answer, dates, torch.stack(states), torch.stack(noises))
     own, corrections = (part.gather(0, begins[None]).view(2, _REPEATS, count) for part in (y, corrections))
     values = own + corrections
     u_errors = corrections.mean(0)
@@ -89,7 +87,7 @@ def _corrections(
     equation, h = answer.equation, dates.diff()[:, None]
     y, z = _along(answer, dates, x, dw)
     y, t = torch.cat([y, equation.g(x[-1])[None]]), dates[:, None].expand(-1, x.shape[1])
-    slopes = equation.linearised(
+    slopes = equation.f.linearised(
         t.flatten(), x.flatten(0, 1), y.flatten(), torch.cat([z, z[-1:]]).flatten(0, 1)
     )
     f, growth, tilt = (part.detach().unflatten(0, t.shape) for part in slopes)

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from deepkac.core.calculus import dot, unit
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import SmoothAnswer
-from deepkac.core.calculus import dot, unit
 from deepkac.pde.correction.residual import probe_time
 
 PROBE_SHARE = 3e-5
@@ -22,7 +22,7 @@ def twin_residuals(answer: SmoothAnswer, t: Tensor, x: Tensor, signs: Tensor, pr
     """
     equation, process = answer.equation, answer.equation.process
     y, gradient, time_derivative = answer.derivatives(t, x)
-    sigma = process.sigma(t, x)
+    sigma = process.dispersion(t, x)
     z = sigma.transposed_times(gradient)
     first_order = time_derivative + dot(process.mu(t, x), gradient) + equation.f(t, x, y, z)
     lengths = torch.linspace(0.7, 1.3, len(t)).to(t)  # so that rounding x + push cannot be biased

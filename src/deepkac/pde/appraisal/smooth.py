@@ -9,21 +9,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from deepkac.core.chunks import paths_at_once, rows_at_once
 from deepkac.core.noise import Noise
+from deepkac.dynamics.grids import Grid, increments
+from deepkac.dynamics.rollout import sample_at
 from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.appraisal.probing import PROBE_SHARE, evaluations_a_point, probes_needed, twin_residuals
 from deepkac.pde.appraisal.squares import MeanSquare, Squares, cross_products
-from deepkac.pde.equation import Equation
-from deepkac.dynamics.grids import Grid, advance, increments
-from deepkac.pde.pilot.survey import Traits
 from deepkac.pde.correction.residual import probe_time, walk
+from deepkac.pde.equation import Equation
+from deepkac.pde.pilot.survey import Traits
 
 LAST_TIME = 0.999  # of the horizon; at T itself z may be infinite
 _AT_THE_START = 0.4  # the share of points at t = 0, without which early errors in z would count too little
 _REPEATS, _NODES, _TRIAL_POINTS = 4, 17, 96
 _FEWEST_POINTS = 12
 _BRIEF = 0.005  # of the horizon
-_CHUNK_NUMBERS = 2**19
 
 
 class _Corrections(NamedTuple):
@@ -39,11 +40,11 @@ def smooth_squares(
 ) -> Squares:
     """With about so many `evaluations` of the network. If `in_logs` that is log|u|, and the result is u's."""
     equation = answer.equation
-    pool = max(256, min(evaluations // 24, 8 * _CHUNK_NUMBERS // equation.dim))
+    pool = max(256, min(evaluations // 24, paths_at_once(4 * equation.dim, equation.device)))
     at_start = _AT_THE_START * (0.5 if traits.steered else 1.0)  # steered paths soon leave the plain ones
     shares = torch.linspace(-at_start / (1 - at_start), LAST_TIME, pool)
     t = equation.horizon * shares.clamp(min=0).to(equation.x0)
-    x = advance(equation, equation.starts(len(t), noise), 0 * t, t, traits.process_steps, noise)
+    x = sample_at(equation, t, traits.process_steps, noise)
     y, gradient = (part.double() for part in answer.evaluate(t, x))
     units = (2 * y).exp() if in_logs else torch.ones_like(y)  # turn the answer's squares into u's
     slopes = equation.z(t, x, gradient.to(x)).double().square().sum(-1)
@@ -62,7 +63,7 @@ def smooth_squares(
         _FEWEST_POINTS, evaluations // (_REPEATS * _NODES * (2 + evaluations_a_point(answer, probes)))
     )
     rows = _systematic_draws(chances, count, noise)
-    size = max(4, _CHUNK_NUMBERS // (_REPEATS * _NODES * equation.dim))
+    size = max(4, rows_at_once(_REPEATS * _NODES * equation.dim, equation.device))
     found = [_corrections(answer, traits, t[part], x[part], probes, noise) for part in rows.split(size)]
     u_errors, *z_errors = (torch.cat(column) for column in zip(*found, strict=True))
     if in_logs:

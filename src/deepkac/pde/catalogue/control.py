@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
-from deepkac.pde.catalogue.entries import Constant, Start, entry, smoothed, starting_point
 from deepkac.dynamics.processes import Brownian
+from deepkac.pde.catalogue.entries import Constant, Start, entry, smoothed, starting_point
 from deepkac.pde.reference import Benchmark, Reference
 
 

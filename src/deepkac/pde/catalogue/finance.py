@@ -5,8 +5,8 @@ from torch.special import ndtr
 
 from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
-from deepkac.pde.catalogue.entries import Start, entry, smoothed, starting_point
 from deepkac.dynamics.processes import Brownian, GeometricBrownian
+from deepkac.pde.catalogue.entries import Start, entry, smoothed, starting_point
 from deepkac.pde.reference import Benchmark, Reference
 
 # E min X_T by quadrature, carried through y′ = f(y), plus a Monte-Carlo integral of that guess's residual.

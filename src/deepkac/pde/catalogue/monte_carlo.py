@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from deepkac.core.checks import positive_number, whole_number
+from deepkac.core.chunks import rows_at_once
 from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
 from deepkac.core.noise import Noise
-from deepkac.pde.problem import PDE
 from deepkac.dynamics.processes import Brownian
-
-_CHUNK_NUMBERS = 2**20
+from deepkac.pde.problem import PDE
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ def cole_hopf_monte_carlo(
     start = torch.as_tensor(pde.x0 if x is None else x, dtype=torch.float64)
     noise, dim = Noise(seed, "cole-hopf", dtype=torch.float64), len(start)
     strength, process = _strength(pde, noise), pde.process.started_at(start)
-    rows = max(1, _CHUNK_NUMBERS // dim)
+    rows = rows_at_once(dim)
     shifts, sums = [], []
     for done in range(0, samples, rows):
         count = min(rows, samples - done)

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from deepkac.pde.catalogue.entries import Start, entry, starting_point
 from deepkac.dynamics.processes import CIR, Brownian
+from deepkac.pde.catalogue.entries import Start, entry, starting_point
 from deepkac.pde.reference import Benchmark, Reference
 
 

@@ -10,8 +10,8 @@ from torch import Tensor
 lazy from scipy.integrate import solve_ivp
 
 from deepkac.core.errors import NumericalError
-from deepkac.pde.catalogue.entries import Start, entry, starting_point
 from deepkac.dynamics.processes import Brownian
+from deepkac.pde.catalogue.entries import Start, entry, starting_point
 from deepkac.pde.reference import Benchmark, Reference
 
 _LONGEST_HORIZON = 5.0  # later, a front that runs outwards as exp(τ) outgrows the grids

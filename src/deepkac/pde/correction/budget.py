@@ -8,16 +8,16 @@ from torch import Tensor
 from deepkac.core.errors import NumericalError, choose
 from deepkac.core.estimate import reconciled
 from deepkac.pde.answer import FunctionAnswer, PathAnswer, SmoothAnswer
-from deepkac.pde.effort import EFFORTS, ErrorBarBudget, batch_factor
 from deepkac.pde.correction.bar import ErrorBar
-from deepkac.pde.correction.samplers.by_increments import ByIncrements
-from deepkac.pde.correction.samplers.by_residuals import ByResiduals
-from deepkac.pde.correction.samplers.cole_hopf import ByColeHopf, Flat
 from deepkac.pde.correction.driverless import Driverless
 from deepkac.pde.correction.interval import Survey
 from deepkac.pde.correction.samplers.base import Sampler
-from deepkac.pde.transforms.logarithm import Exponential
+from deepkac.pde.correction.samplers.by_increments import ByIncrements
+from deepkac.pde.correction.samplers.by_residuals import ByResiduals
+from deepkac.pde.correction.samplers.cole_hopf import ByColeHopf, Flat
+from deepkac.pde.effort import EFFORTS, ErrorBarBudget, batch_factor
 from deepkac.pde.pilot.survey import Pilot, pilot_from
+from deepkac.pde.transforms.logarithm import Exponential
 
 _MOST_FOR_A_TOLERANCE = 6  # times the effort's most; beyond that, a better network is cheaper than more paths
 _WIDE = 3e-3  # a relative half-width at which the other sampler is worth a try

@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor
 
-from deepkac.pde.correction.driverless import Driverless
 from deepkac.core.moments import Moments
+from deepkac.pde.correction.driverless import Driverless
 
 _PLAIN_PATHS_A_NODE = 16  # cost about as much as evaluating the network once
 

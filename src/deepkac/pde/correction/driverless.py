@@ -5,16 +5,18 @@ import itertools
 import torch
 from torch import Tensor
 
+from deepkac.core.chunks import paths_at_once
 from deepkac.core.estimate import Estimate
+from deepkac.core.moments import Moments
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import rank, world_size
-from deepkac.pde.equation import Equation
-from deepkac.core.moments import Moments
+from deepkac.dynamics.grids import Grid, even_times, subdivided
+from deepkac.dynamics.importance import Proposal, proposed
+from deepkac.dynamics.rollout import simulate
 from deepkac.dynamics.step_bias import step_bias
 from deepkac.pde.correction.weighting import Sample, learn_weighting, weighted
-from deepkac.dynamics.grids import Grid, even_times, simulate, subdivided
+from deepkac.pde.equation import Equation
 from deepkac.pde.pilot.survey import Pilot
-from deepkac.dynamics.importance import Proposal, proposed
 
 _FIRST_NUMBERS = 2**22
 
@@ -43,7 +45,7 @@ class Driverless:
     @torch.no_grad()
     def extend(self, paths: int) -> None:
         """Draw until there are `paths` in all."""
-        most = max(16, (2**20 if self.equation.device.type == "cpu" else 2**26) // self.numbers)
+        most = max(16, paths_at_once(16 * self.numbers, self.equation.device))
         while (missing := paths - self.draws.count) > 0:
             count = min(most, -(-missing // world_size()))
             sample, grid = self._draw(count, next(self.noises), self.weighting.proposal)

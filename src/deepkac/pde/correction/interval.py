@@ -9,18 +9,18 @@ import torch
 
 from deepkac.core.errors import NumericalError
 from deepkac.core.estimate import Estimate
+from deepkac.core.moments import Moments
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import rank, world_size
+from deepkac.dynamics.importance import Proposal
+from deepkac.dynamics.step_bias import StepBias, step_bias
 from deepkac.pde.correction.bar import ErrorBar
+from deepkac.pde.correction.driverless import Driverless
+from deepkac.pde.correction.samplers.base import Draw, Sampler
 from deepkac.pde.correction.samplers.by_increments import ByIncrements
 from deepkac.pde.correction.samplers.cole_hopf import Flat
-from deepkac.pde.correction.driverless import Driverless
-from deepkac.core.moments import Moments
-from deepkac.pde.correction.samplers.base import Draw, Sampler
-from deepkac.dynamics.step_bias import StepBias, step_bias
 from deepkac.pde.correction.tally import Tally
 from deepkac.pde.correction.weighting import Sample, Weighting, far_variance, learn_weighting
-from deepkac.dynamics.importance import Proposal
 
 _FEWEST_PATHS = 512
 _MOST_CONTRACTION = 2.0

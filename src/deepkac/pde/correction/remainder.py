@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor
 
+from deepkac.core.calculus import dot, exponential_mean, tail_sums, unit
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks
-from deepkac.core.calculus import dot, exponential_mean, tail_sums, unit
-from deepkac.pde.equation import Equation
+from deepkac.dynamics.importance import Draws
 from deepkac.pde.correction.samplers.base import Trail
 from deepkac.pde.correction.weighting import RARE_WEIGHT, weighted
-from deepkac.dynamics.importance import Draws
+from deepkac.pde.equation import Equation
 
 _POINTS = 2048
 
@@ -30,8 +30,8 @@ class Remainder:
         parts = (trail.t, trail.x, trail.y, trail.z, trail.discounts, trail.weights)
         t, x, self.y, self.z, gamma, self.steps = (part[:, :paths].flatten(0, 1) for part in parts)
         self.t, self.x = t, x
-        self.f = lambda y, z: equation.bounded_f(t, x, y, z).detach()
-        f, self.growth, self.tilt = equation.linearised(t, x, self.y, self.z)
+        self.f = lambda y, z: equation.f.bounded(t, x, y, z).detach()
+        f, self.growth, self.tilt = equation.f.linearised(t, x, self.y, self.z)
         weights, self.nodes = self.steps * shares.repeat(nodes) / paths, nodes
         self.base, self.weights = f.detach(), (gamma * weights).double().nan_to_num(0.0, 0.0, 0.0)
         self.tilt_energy = float(mean_over_ranks(weights @ dot(self.tilt, self.tilt)))
@@ -54,7 +54,9 @@ class Remainder:
         self.own_errors = own_errors.nan_to_num(0.0, 0.0, 0.0).flatten()
         self.rare_error = self.own_errors * (shares < RARE_WEIGHT).repeat(nodes)
         random = unit(noise.normal(*self.z.shape))
-        bend = equation.linearised(t, x, self.y, self.z + 0.1 * self.z.norm(dim=-1, keepdim=True) * random)[2]
+        bend = equation.f.linearised(t, x, self.y, self.z + 0.1 * self.z.norm(dim=-1, keepdim=True) * random)[
+            2
+        ]
         self.directions = [random, unit(self.z), unit(self.tilt), unit(bend - self.tilt)]
 
     def likely(self, variance: float) -> float:

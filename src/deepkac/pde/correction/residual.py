@@ -13,11 +13,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from deepkac.core.calculus import dot, exponential_mean, gradients, unit
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks
-from deepkac.pde.answer import SmoothAnswer
-from deepkac.core.calculus import dot, exponential_mean, gradients, unit
 from deepkac.dynamics.grids import Grid
+from deepkac.dynamics.rollout import cross
+from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.pilot.survey import Traits
 
 
@@ -83,12 +84,12 @@ def walk(
             nodes.append(_glance(answer, t, x, strength))
         tilt = limited(nodes[-1].tilt, h, traits.fastest_tilt)
         if traits.steered:
-            ahead = _glance(answer, times[index + 1], grid.cross(equation, index, x, tilt), strength)
+            ahead = _glance(answer, times[index + 1], cross(equation, grid, index, x, tilt), strength)
             tilt = torch.lerp(tilt, limited(ahead.tilt, h, traits.fastest_tilt), 0.5)
         tilts.append(tilt)
         with torch.set_grad_enabled(with_gradients):
             departures.append(x.detach().requires_grad_(with_gradients))
-            arrivals.append(grid.cross(equation, index, departures[-1], tilt))
+            arrivals.append(cross(equation, grid, index, departures[-1], tilt))
         x = arrivals[-1].detach()
     growth, weights = torch.stack([node.growth for node in nodes]), grid.weights
     if damped:
@@ -98,14 +99,14 @@ def walk(
         gamma = discounts(growth, times)
     end_u, end_gradient = answer.evaluate(times[-1], x)
     residuals = torch.stack([node.residual for node in nodes]) * weights
-    terms = gamma * torch.cat([residuals, (equation.g(x).detach() - end_u)[None]])
+    terms = gamma * torch.cat([residuals, equation.g.residual(x, end_u)[None]])
     return Walk(nodes, departures, arrivals, tilts, gamma, weights, terms, end_gradient)
 
 
 def _glance(answer: SmoothAnswer, t: Tensor, x: Tensor, strength: float) -> Node:
     y, gradient = answer.evaluate(t, x)
     z = answer.equation.z(t, x, gradient)
-    f, growth, tilt = answer.equation.linearised(t, x, y, z, strength)
+    f, growth, tilt = answer.equation.f.linearised(t, x, y, z, strength)
     return Node(t, x, y, gradient, z, f.detach(), growth, tilt, torch.zeros_like(y))
 
 
@@ -123,9 +124,9 @@ def examine(
     y, gradient, time_derivative = answer.derivatives(t, x)
     with torch.enable_grad():
         place = x.detach().requires_grad_(with_gradient)
-        sigma, mu = process.sigma(t, place), process.mu(t, place)
+        sigma, mu = process.dispersion(t, place), process.mu(t, place)
         z = sigma.transposed_times(gradient)
-        f, growth, tilt = equation.linearised(t, place, y, z, strength)
+        f, growth, tilt = equation.f.linearised(t, place, y, z, strength)
         probe = _probe(z.detach(), signs, answer.aligned)
         push, transport = sigma.times(probe), dot(mu, gradient) + f
     node = Node(t, x, y, gradient, z.detach(), f.detach(), growth, tilt, time_derivative + transport.detach())
@@ -145,7 +146,7 @@ def examine(
             later.repeat(2), process.confine(torch.cat([centre + reach, centre - reach]))
         )[1].chunk(2)
         bend = (up - down).mul_(0.5)
-        moved_tilt = equation.linearised(t, x, y, node.z + sigma.transposed_times(bend), strength)[2]
+        moved_tilt = equation.f.linearised(t, x, y, node.z + sigma.transposed_times(bend), strength)[2]
     with torch.enable_grad():
         curvature = dot(push, bend) / h.sqrt()[:, 0]
         (through_coefficients,) = gradients(transport + curvature, [place])

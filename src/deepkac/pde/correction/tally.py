@@ -6,16 +6,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from deepkac.core.moments import Moments
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import mean_over_ranks
+from deepkac.dynamics.importance import Draws
 from deepkac.pde.correction.bar import ROUNDING
 from deepkac.pde.correction.control_variate import ControlledMean
 from deepkac.pde.correction.driverless import Driverless
-from deepkac.core.moments import Moments
 from deepkac.pde.correction.remainder import Remainder
 from deepkac.pde.correction.samplers.base import Checks, Draw, Sampler
 from deepkac.pde.correction.weighting import RARE_WEIGHT, Weighting, weighted
-from deepkac.dynamics.importance import Draws
 
 _BRANCHED_PATHS = 1024
 

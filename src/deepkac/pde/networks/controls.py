@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from deepkac.pde.answer import PathAnswer
 from deepkac.core.calculus import dot, gradients
+from deepkac.dynamics.grids import even_times
+from deepkac.pde.answer import PathAnswer
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward, Recurrent, StackedFeedForward
 from deepkac.pde.networks.settings import DESIGNS, Design
 from deepkac.pde.networks.units import Units
-from deepkac.dynamics.grids import even_times
 
 _Y0_PACE = 3  # Adam moves a parameter by about its rate a step, and Y₀ has further to go than any weight
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from deepkac.pde.answer import SmoothAnswer
 from deepkac.core.calculus import value_and_gradient
-from deepkac.pde.networks.coordinates import Coordinates
+from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.equation import Equation
+from deepkac.pde.networks.coordinates import Coordinates
 from deepkac.pde.networks.structured import StructuredNetwork
 from deepkac.pde.pilot.survey import Pilot
 
@@ -89,7 +89,7 @@ class StructuredFunction(SmoothAnswer):
         ]
         if self.rough:
             return columns
-        g, g_gradient = value_and_gradient(self.equation.g, x)
+        g, g_gradient = self.equation.g.linearised(x)
         presence = self._presence(remaining)
         feature, feature_slope = presence * self._scaled(g), presence * (g_gradient * stretch).float().T
         columns[2:] = columns[2] - feature, columns[3] - feature_slope
@@ -122,7 +122,7 @@ class StructuredFunction(SmoothAnswer):
         xi = self._xi(t, x).requires_grad_()
         wanted = [xi, remaining] if remaining.requires_grad else [xi]
         if not self.rough:
-            g, g_gradient = value_and_gradient(self.equation.g, x)
+            g, g_gradient = self.equation.g.linearised(x)
             wanted.append(self._scaled(g).requires_grad_())
         output = self._output(remaining, xi, None if self.rough else wanted[-1])
         found = [part.to(x.dtype) for part in torch.autograd.grad(output, wanted, torch.ones_like(output))]

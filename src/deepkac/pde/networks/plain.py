@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from deepkac.dynamics.grids import even_times
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward
 from deepkac.pde.networks.settings import VALUE_ONLY
 from deepkac.pde.networks.units import Units
-from deepkac.dynamics.grids import even_times
 
 
 class ValueAndSlope(nn.Module):

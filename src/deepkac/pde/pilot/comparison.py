@@ -22,8 +22,8 @@ def unstable_bounds(
     bounds, z = [-math.inf, math.inf], x.new_zeros(len(x), equation.noise_dim)
     for side, (level, inward) in enumerate(zip(extent, (1, -1), strict=True)):
         y, step = torch.full_like(t, level), inward * min(extent[1] - extent[0], 1e30) / 100
-        f, growth, _ = equation.linearised(t, x, y, z)
-        beyond = equation.linearised(t, x, y - step, z)[1]
+        f, growth, _ = equation.f.linearised(t, x, y, z)
+        beyond = equation.f.linearised(t, x, y - step, z)[1]
         rests = (inward * f >= 0).all() and (f.abs() <= growth.abs() * abs(step) / 1e4).any()
         if rests and equation.horizon * growth.max() > 1 and (beyond != growth).any():
             bounds[side] = level
@@ -38,9 +38,9 @@ def blow_up_share(equation: Equation, pilot: Pilot) -> float:
     """
     t, x, y = pilot.t[-1, :64], pilot.x[-1, :64], pilot.g[-1, :64]
     z, h = equation.z(t, x, pilot.g_gradient[-1, :64]), equation.horizon / _STEPS
-    first, ran_away = equation.linearised(t, x, y, z)[1], torch.zeros_like(y, dtype=torch.bool)
+    first, ran_away = equation.f.linearised(t, x, y, z)[1], torch.zeros_like(y, dtype=torch.bool)
     for step in range(_STEPS):
-        f, growth, _ = equation.linearised(t - (step + 0.5) * h, x, y, z)
+        f, growth, _ = equation.f.linearised(t - (step + 0.5) * h, x, y, z)
         # In a blow-up the rate of growth outruns any step, which an exponential's never does.
         is_large = y.abs() > 30 * (pilot.g.abs().max() + pilot.spread)
         ran_away |= is_large & (growth * h > 1) & (growth > 10 * first.abs()) & (f * y > 0)

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepkac.core.noise import Noise
 from deepkac.core.calculus import dot
+from deepkac.core.noise import Noise
 
 _WIDTHS = (0.04, 0.04 / 3, 0.04 / 9)  # of the differences that test a slope, in the argument's scale
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from deepkac.core.noise import Noise
 from deepkac.core.calculus import dot
+from deepkac.core.noise import Noise
 from deepkac.pde.equation import Equation
 
 
@@ -24,10 +24,10 @@ class Difficulty:
         """`arguments` are f's (t, x, y, z) at B points, followed by the next B on the same paths."""
         (t, x, y, z), horizon = arguments, equation.horizon
         z = z + noise.normal(*z.shape) * (0.1 * spread / (horizon * equation.noise_dim) ** 0.5)
-        _, growth, tilt = equation.linearised(t, x, y, z)
-        in_y = horizon * (equation.linearised(t, x, y + spread, z)[1] - growth).abs()
+        _, growth, tilt = equation.f.linearised(t, x, y, z)
+        in_y = horizon * (equation.f.linearised(t, x, y + spread, z)[1] - growth).abs()
         in_z = (
-            spread * (equation.linearised(t, x, y, 1.5 * z)[2] - tilt).norm(dim=-1) / (0.5 * z.norm(dim=-1))
+            spread * (equation.f.linearised(t, x, y, 1.5 * z)[2] - tilt).norm(dim=-1) / (0.5 * z.norm(dim=-1))
         )
         before, after = tilt.chunk(2)
         steering = horizon * (after - before).square().sum(-1)
@@ -47,8 +47,8 @@ def exact_curvature(equation: Equation, t: Tensor, x: Tensor, y: float, size: fl
     sizes = size * (10 * noise.uniform(2, len(t)) - 6).exp()
     z = noise.normal(len(t), equation.noise_dim) * (sizes[0] / equation.horizon**0.5)[:, None]
     level, still = y + sizes[1] * noise.normal(len(t)), torch.zeros_like(z)
-    f, growth, tilt = equation.linearised(t, x, level, z)
-    at_rest, _, drift = equation.linearised(t, x, torch.full_like(t, y), still)
+    f, growth, tilt = equation.f.linearised(t, x, level, z)
+    at_rest, _, drift = equation.f.linearised(t, x, torch.full_like(t, y), still)
     curvature = (dot(tilt - drift, z) / dot(z, z)).nanmedian()
     terms = torch.stack([-f, at_rest, dot(drift, z), curvature / 2 * dot(z, z)]).detach()
     gaps = (tilt - drift - curvature * z).norm(dim=-1) - 1e-4 * (tilt.norm(dim=-1) + drift.norm(dim=-1))

@@ -6,8 +6,8 @@ Each function takes paths (N + 1, B, ·).
 import torch
 from torch import Tensor
 
-from deepkac.core.noise import Noise
 from deepkac.core.calculus import dot
+from deepkac.core.noise import Noise
 from deepkac.pde.equation import Equation
 from deepkac.pde.pilot.smoothness import Smoothness, smoothness
 
@@ -36,7 +36,7 @@ def process_jumps(equation: Equation, t: Tensor, x: Tensor, noise: Noise) -> boo
     across = noise.normal(*x.shape[1:]) / (spread + (spread == 0))
 
     def coefficients(x: Tensor) -> Tensor:
-        return dot(process.mu(times, x), across) + process.sigma(times, x).transposed_times(
+        return dot(process.mu(times, x), across) + process.dispersion(times, x).transposed_times(
             across
         ).square().sum(-1)
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from deepkac.core.noise import Noise
 from deepkac.core.calculus import dot
-from deepkac.pde.pilot.differences import Differenced, misleads
-from deepkac.pde.equation import Equation
+from deepkac.core.noise import Noise
 from deepkac.dynamics.processes import Diffusion
+from deepkac.pde.equation import Equation
+from deepkac.pde.pilot.differences import Differenced, misleads
 
 _MOST_COORDINATES = 32  # slopes in x only guide the training, so differences must not cost more than it
 
@@ -35,7 +35,7 @@ def mend_slopes(equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor) 
         and _misleads_in(equation.f, [t, x, y, z], index, scale, noise)
     }
     if wrong:
-        equation.mended_driver = Differenced(equation.given_f, wrong)
+        equation.f.mended = Differenced(equation.f.given, wrong)
     return misleads(equation.g, x, scales[1], noise, nan_too=False)
 
 
@@ -47,7 +47,7 @@ def _mend_process(equation: Equation, t: Tensor, x: Tensor, scale: Tensor, noise
         process.drift = Differenced(process.drift, {1: scale})
 
     def shock(t: Tensor, x: Tensor) -> Tensor:
-        return dot(process.sigma(t, x).times(dw.expand(len(x), -1)), weights)
+        return dot(process.dispersion(t, x).times(dw.expand(len(x), -1)), weights)
 
     if _misleads_in(shock, [t, x], 1, scale, noise):
         process.diffusion = Differenced(process.diffusion, {1: scale})

@@ -7,13 +7,15 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from deepkac.core.noise import Noise
-from deepkac.pde.pilot.comparison import unstable_bounds
 from deepkac.core.contract import require_finite
+from deepkac.core.noise import Noise
+from deepkac.dynamics.grids import even_times
+from deepkac.dynamics.rollout import advance
+from deepkac.dynamics.step_count import steps_needed
+from deepkac.pde.equation import Equation
+from deepkac.pde.pilot.comparison import unstable_bounds
 from deepkac.pde.pilot.difficulty import Difficulty, exact_curvature
-from deepkac.pde.equation import UNBOUNDED, Equation
 from deepkac.pde.pilot.irregularity import driver_jumps, process_jumps, terminal_smoothness
-from deepkac.dynamics.grids import advance, even_times
 from deepkac.pde.pilot.preflight import check_functions, checked_call
 from deepkac.pde.pilot.search.explore import Typical, explore
 from deepkac.pde.pilot.search.findings import Findings, Goal
@@ -21,8 +23,8 @@ from deepkac.pde.pilot.search.rays import between
 from deepkac.pde.pilot.search.time_scan import scan_time
 from deepkac.pde.pilot.slope_check import mend_slopes
 from deepkac.pde.pilot.smoothness import Smoothness
-from deepkac.dynamics.step_count import steps_needed
 from deepkac.pde.pilot.sway import sway_of
+from deepkac.pde.terms import UNBOUNDED
 
 _DATES = 8
 
@@ -127,7 +129,7 @@ class _Look:
 
 def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: Noise, seed: int) -> Pilot:
     """It also sets the equation's timeline and bounds."""
-    equation.bounds = UNBOUNDED
+    equation.f.bounds = UNBOUNDED
     probing, look = (
         equation.noise(seed, "search"),
         _Look(equation, *_paths(equation, begin, start, steps, noise)),
@@ -153,7 +155,7 @@ def _pilot(equation: Equation, begin: float, start: Tensor, steps: int, noise: N
     )
     least, greatest = findings.extent
     extent = min(least, float(look.g.min())), max(greatest, float(look.g.max()))
-    equation.bounds = unstable_bounds(equation, t, x, extent)
+    equation.f.bounds = unstable_bounds(equation, t, x, extent)
     return Pilot(
         process_steps=steps,
         rough=kind != Smoothness.SMOOTH or findings.rough,

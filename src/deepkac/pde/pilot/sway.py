@@ -8,9 +8,9 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from deepkac.core.calculus import dot, gradients, value_and_gradient
+from deepkac.core.calculus import dot, gradients
+from deepkac.dynamics.rollout import advance
 from deepkac.pde.equation import Equation
-from deepkac.dynamics.grids import advance
 
 _SHARE = 0.3  # of their own spread, by which the paths and their payoffs are moved
 _DATES, _PATHS, _MOST_SHRINKS = 4, 128, 12
@@ -53,7 +53,7 @@ def sway_of(equation: Equation, process_steps: int, seed: int) -> Tensor | None:
 def _is_silent(equation: Equation, t: Tensor, x: Tensor) -> Tensor:
     """Whether each coordinate has no noise at any of these points: (d,)."""
     probe = equation.noise(0, "sway").normal(len(x), equation.noise_dim)
-    return (equation.process.sigma(t, x).times(probe) == 0).all(0)
+    return (equation.process.dispersion(t, x).times(probe) == 0).all(0)
 
 
 def _trial(equation: Equation, start: Tensor, process_steps: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,7 +64,7 @@ def _trial(equation: Equation, start: Tensor, process_steps: int, seed: int) -> 
         states.append(advance(equation, states[-1], t[date], t[date + 1], -(-process_steps // _DATES), noise))
     x = torch.stack(states)
     times, points = t[1:].flatten(), x[1:].flatten(0, 1)
-    g, slope = value_and_gradient(equation.g, points)
+    g, slope = equation.g.linearised(points)
     f = equation.f(times, points, g, equation.z(times, points, slope)).view(_DATES, -1)
     return t, x, equation.g(x[-1]) + equation.horizon * f.mean(0)
 

@@ -6,16 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepkac.core.errors import InputError
-from deepkac.pde.nesting import Use, current_use
+from deepkac.core.chunks import rows_at_once
 from deepkac.core.contract import as_numbers
+from deepkac.core.errors import InputError
 from deepkac.pde.equation import Equation
-
-_CHUNK_NUMBERS = 2**19
+from deepkac.pde.nesting import Use, current_use
 
 
 def in_chunks(function: Callable[[Tensor, Tensor], Tensor], t: Tensor, x: Tensor) -> Tensor:
-    rows = min(8192, max(1, _CHUNK_NUMBERS // x.shape[1]))
+    rows = rows_at_once(max(x.shape[1], 64), x.device)
     if t.requires_grad or x.requires_grad:
         return torch.cat([function(*part) for part in zip(t.split(rows), x.split(rows), strict=True)])
     first = function(t[:rows], x[:rows])

@@ -8,13 +8,14 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor
 
+from deepkac.core.calculus import value_and_gradient
 from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.estimate import Estimate
 from deepkac.core.precision import full_precision
-from deepkac.pde.solution import storage
 from deepkac.pde.answer import Answer, FunctionAnswer
 from deepkac.pde.appraisal.accuracy import Accuracy
 from deepkac.pde.appraisal.support import Support
+from deepkac.pde.correction.budget import error_bar
 from deepkac.pde.nesting import (
     ExtrapolationError,
     Use,
@@ -23,12 +24,11 @@ from deepkac.pde.nesting import (
     probing,
     shaken,
 )
-from deepkac.core.calculus import value_and_gradient
-from deepkac.pde.correction.budget import error_bar
-from deepkac.pde.transforms.logarithm import as_solved
 from deepkac.pde.pilot.survey import Traits, pilot_from
-from deepkac.pde.solution.points import batch_of, in_chunks
 from deepkac.pde.problem import PDE
+from deepkac.pde.solution import storage
+from deepkac.pde.solution.points import batch_of, in_chunks
+from deepkac.pde.transforms.logarithm import as_solved
 
 
 class ToleranceError(NumericalError):
@@ -56,7 +56,7 @@ class Solution:
     seconds: float
     diagnostics: dict[str, float]
     answer: Answer
-    footprint: Support
+    support: Support
     probes: list[Tensor]
     traits: Traits
     recipe: dict[str, Any] | None
@@ -92,7 +92,7 @@ class Solution:
     def covers(self, t: Any, x: Any) -> Tensor:
         """Whether each point lies among the paths that the solver was trained on."""
         times, points, is_one = batch_of(self.answer.equation, t, x)
-        covered = in_chunks(self.footprint.covers, times, points)
+        covered = in_chunks(self.support.covers, times, points)
         return covered[0] if is_one else covered
 
     @torch.inference_mode(False)
@@ -114,7 +114,7 @@ class Solution:
             with probing():
                 value = error_bar(function, pilot, start, place, effort=effort, seed=seed).value
         except NumericalError as error:
-            if self.footprint.covers(times, places):
+            if self.support.covers(times, places):
                 raise
             raise NumericalError(
                 "This point is too far from where the solver was trained for a value to be vouched for. "
@@ -181,7 +181,7 @@ class Solution:
         return values[0] if is_one else values
 
     def _require_covered(self, t: Tensor, x: Tensor) -> None:
-        strays = ~in_chunks(self.footprint.covers, t, x) & (t < self.answer.equation.horizon)
+        strays = ~in_chunks(self.support.covers, t, x) & (t < self.answer.equation.horizon)
         if count := int(strays.sum()):
             first = int(strays.nonzero()[0])
             raise ExtrapolationError(

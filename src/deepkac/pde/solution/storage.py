@@ -8,23 +8,34 @@ from pkgutil import resolve_name
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from deepkac.core.storage import envelope
 from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
-from deepkac.core.storage.fingerprint import first_difference, part_name
 from deepkac.core.precision import full_precision
+from deepkac.core.storage import torch_files
+from deepkac.core.storage.envelope import Format
+from deepkac.core.storage.fingerprint import first_difference, part_name
 from deepkac.pde.appraisal.accuracy import Accuracy
 from deepkac.pde.appraisal.appraise import appraise
 from deepkac.pde.appraisal.support import Support, Tube
-from deepkac.pde.nesting import probing
 from deepkac.pde.equation import Equation
 from deepkac.pde.fingerprint import fits, region_of, values_at
-from deepkac.pde.pilot.survey import Traits
+from deepkac.pde.nesting import probing
+from deepkac.pde.pilot.precision import equation_for
 from deepkac.pde.pilot.preflight import check_functions
+from deepkac.pde.pilot.survey import Traits
 from deepkac.pde.problem import PDE
 
-FORMAT, VERSION = "deepkac solution", 2
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It has no accuracy or support, which follow from its network, and knows its region by a few starts."""
+    steps, rough, _, _, steered = content["traits"]
+    starts = [part[0] for part in content["footprint"][:2]]
+    return content | {"traits": (steps, rough, steered, 0.0, False, False), "tubes": None, "starts": starts}
+
+
+FORMAT = Format("deepkac solution", "Restore it from a copy, or solve again.", [_from_version_1])
 
 _ANSWERS = {
     "StructuredFunction": "networks.function",
@@ -40,7 +51,7 @@ _RECORDS = {"value": Estimate, "driverless_value": Estimate, "traits": Traits}
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     """Save the fields of a `Solution`."""
-    envelope.save(path, FORMAT, VERSION, _packed(fields))
+    torch_files.save(path, FORMAT, _packed(fields))
 
 
 def read(path: str | os.PathLike[str], pde: PDE | None, device: str | torch.device | None) -> dict[str, Any]:
@@ -72,7 +83,7 @@ def _packed(fields: dict[str, Any]) -> dict[str, Any]:
             "state": dict(answer.state_dict()),
         },
         "accuracy": accuracy and asdict(accuracy),
-        "tubes": [[part.clone() for part in tube] for tube in fields["footprint"].tubes],
+        "tubes": [[part.clone() for part in tube] for tube in fields["support"].tubes],
         "probes": probes,
         "fingerprint": values_at(answer.equation, probes) | region_of(answer.equation),
     }
@@ -87,7 +98,7 @@ def _unpacked(
         if content["recipe"] is None:
             raise InputError(f"{source} solves an equation of your own. Give it too: load(path, pde).")
         pde = resolve_name("deepkac.pde.catalogue:rebuild")(content["recipe"])
-    equation, saved = Equation(pde, device), content["answer"]
+    equation, saved = equation_for(pde, device), content["answer"]
     check_functions(equation)
     if difference := _difference(equation, content):
         raise InputError(
@@ -99,19 +110,16 @@ def _unpacked(
             equation, **saved["settings"]
         )
     answer.load_state_dict(saved["state"])
-    if _is_version_1(content):
-        steps, rough, _, _, steered = content["traits"]
-        content = content | {"traits": (steps, rough, steered, 0.0, False, False)}
     fields = {
         **{name: content[name] for name in _PLAIN_FIELDS},
         **{name: kind(*content[name]) for name, kind in _RECORDS.items()},
         "answer": answer.to(equation.device).eval(),
     }
-    if _is_version_1(content):
+    if content["tubes"] is None:
         return fields | appraise(answer, fields["value"], fields["traits"], "quick", 0)
     return fields | {
         "accuracy": content["accuracy"] and Accuracy(**content["accuracy"]),
-        "footprint": Support(equation, [Tube(*parts) for parts in content["tubes"]]),
+        "support": Support(equation, [Tube(*parts) for parts in content["tubes"]]),
         "probes": content["probes"],
     }
 
@@ -121,10 +129,7 @@ def _content(path: Path) -> dict[str, Any]:
         raise InputError(
             f"There is no file {path}. Give the path of a saved solution, such as a run's solution.pt."
         )
-    damaged = InputError(
-        f"{path} is damaged, or is not a deepkac solution. Restore it from a copy, or solve again."
-    )
-    return envelope.opened(path, envelope.load(path, damaged), FORMAT, VERSION, damaged, oldest=1)
+    return torch_files.load(path, FORMAT)
 
 
 def _difference(equation: Equation, content: dict[str, Any]) -> str | None:
@@ -133,18 +138,12 @@ def _difference(equation: Equation, content: dict[str, Any]) -> str | None:
     parts = values_at(equation, content["probes"]) | region_of(equation)
     if difference := first_difference(content["fingerprint"], parts):
         return difference
-    return "region" if _is_version_1(content) and not _starts_alike(equation, content) else None
+    return "region" if "starts" in content and not _starts_alike(equation, *content["starts"]) else None
 
 
-def _is_version_1(content: dict[str, Any]) -> bool:
-    """It has no accuracy, a cruder footprint and fewer probes. All three follow from its network."""
-    return "tubes" not in content
-
-
-def _starts_alike(equation: Equation, content: dict[str, Any]) -> bool:
-    """Version 1 knows its region only by the mean and variance of some starting points."""
+def _starts_alike(equation: Equation, mean: Tensor, variance: Tensor) -> bool:
     count = max(64, min(1024, 60_000 // equation.dim))
-    mean, variance = (part[0].to(equation.x0) for part in content["footprint"][:2])
+    mean, variance = mean.to(equation.x0), variance.to(equation.x0)
     starts = equation.process.chart(equation.starts(count, equation.noise(0, "check")))
     old, new = torch.stack([variance.sqrt(), mean]), torch.stack(torch.std_mean(starts, dim=0))
     gaps = (new - old).abs() / (torch.maximum(old[0], new[0]) + 1e-4 * mean.abs() + 1e-30)

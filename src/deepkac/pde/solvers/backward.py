@@ -6,16 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from deepkac.core.calculus import dot
+from deepkac.core.chunks import paths_at_once
 from deepkac.core.noise import Noise
 from deepkac.core.ranks import rank
-from deepkac.core.calculus import dot
-from deepkac.pde.dates import substeps_for
+from deepkac.dynamics.grids import increments, subdivided, substeps_for
+from deepkac.dynamics.rollout import advance, simulate
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.plain import DatedFunctions
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optim.settings import Optimizer
-from deepkac.dynamics.grids import advance, increments, simulate
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.descent import DescentSolver
 from deepkac.pde.solvers.limits import refuse_region, require_room, require_weights
@@ -25,7 +26,6 @@ _STEPS_PER_DATE = {"quick": 160, "default": 500, "thorough": 1500}
 _DATES = {"quick": 20, "default": 30, "thorough": 60}
 _OPTIMIZER = Optimizer(name="adam", learning_rate=1e-2, schedule="decay")
 _COLD_START = 6  # the date next to T has no network to start from, and takes this many dates' steps
-_POOL_NUMBERS = 2**22
 
 
 class Backward(DescentSolver):
@@ -81,9 +81,7 @@ class Backward(DescentSolver):
             self.schedule.restart()
         with torch.no_grad():
             x, pair = self._points(date, noise), functions.dates[date : date + 2]
-            times = torch.lerp(
-                pair[0], pair[1], torch.linspace(0, 1, self.substeps + 1, device=x.device).to(x)
-            )
+            times = subdivided(pair, self.substeps)
             dw = increments(equation, times, self.batch, noise)
             arrivals = simulate(equation, x.repeat(2, 1), times, torch.cat([dw, -dw], 1))[-1]
             up, down = functions.value_at(date + 1, arrivals).chunk(2)
@@ -113,7 +111,7 @@ class Backward(DescentSolver):
         """A batch of X at the date, from a pool, so that a step does not walk all the way from 0."""
         equation = self.functions.equation
         if self.pool_date != date:
-            count = max(self.batch, min(self.batch * self.steps_per_date, _POOL_NUMBERS // equation.dim))
+            count = max(self.batch, min(self.batch * self.steps_per_date, paths_at_once(4 * equation.dim)))
             t = self.functions.dates[date].expand(count)
             steps = 1 if equation.process.exact else max(1, date * self.substeps)
             source = equation.noise(self.seed, "pool", rank(), date)

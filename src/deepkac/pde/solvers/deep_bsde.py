@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from deepkac.core.noise import Noise
-from deepkac.pde.dates import paths_on, substeps_for
+from deepkac.dynamics.dispersion import Dispersion
+from deepkac.dynamics.grids import substeps_for
+from deepkac.dynamics.processes import Process
+from deepkac.dynamics.rollout import paths_on
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.equation import Equation
-from deepkac.dynamics.dispersion import Dispersion
 from deepkac.pde.networks.controls import SteeredPaths
 from deepkac.pde.networks.settings import DESIGNS, Network
 from deepkac.pde.optim.settings import Optimizer
-from deepkac.dynamics.processes import Process
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.descent import DescentSolver
 from deepkac.pde.solvers.limits import refuse_region, require_room, require_weights
@@ -111,11 +112,8 @@ class _Euler(Process):
     def __init__(self, process: Process) -> None:
         self.process = process
 
-    def _fit_to(self, x0: Tensor) -> None:
-        self.process = self.process.started_at(x0)
-
     def mu(self, t: Tensor, x: Tensor) -> Tensor:
         return self.process.mu(t, x)
 
     def sigma(self, t: Tensor, x: Tensor) -> Dispersion:
-        return self.process.sigma(t, x)
+        return self.process.dispersion(t, x)

@@ -8,10 +8,10 @@ from torch import Tensor
 from deepkac.core.ranks import average_gradients
 from deepkac.pde.answer import Answer
 from deepkac.pde.networks.settings import Network
-from deepkac.pde.optim.settings import Optimizer
 from deepkac.pde.optim.schedule import Schedule
-from deepkac.pde.solvers.base import DeepSolver, Job
+from deepkac.pde.optim.settings import Optimizer
 from deepkac.pde.optim.spikes import SpikeGuard
+from deepkac.pde.solvers.base import DeepSolver, Job
 
 
 class DescentSolver(DeepSolver):

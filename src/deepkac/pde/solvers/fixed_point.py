@@ -10,17 +10,17 @@ from torch.nn.utils import parameters_to_vector
 
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import FunctionAnswer
+from deepkac.pde.correction.residual import choose_probes
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.equation import Equation
-from deepkac.pde.transforms.logarithm import Exponential, LogEquation
 from deepkac.pde.networks.function import StructuredFunction
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optim.settings import Optimizer
-from deepkac.pde.correction.residual import choose_probes
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
 from deepkac.pde.solvers.labels import Labels, labels_along_paths
 from deepkac.pde.solvers.options import checked_network, checked_options
+from deepkac.pde.transforms.logarithm import Exponential, LogEquation
 
 
 class _Budget(NamedTuple):

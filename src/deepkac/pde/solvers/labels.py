@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from deepkac.core.calculus import tail_sums
 from deepkac.core.noise import Noise
+from deepkac.dynamics.grids import Grid
+from deepkac.dynamics.rollout import sample_at
 from deepkac.pde.answer import SmoothAnswer
-from deepkac.core.calculus import tail_sums, value_and_gradient
-from deepkac.dynamics.grids import Grid, advance
-from deepkac.pde.pilot.survey import Pilot
 from deepkac.pde.correction.residual import Walk, probe_time, walk
+from deepkac.pde.pilot.survey import Pilot
 
 _FORGETTING = 3.0  # a label keeps e^−3 of a residual that lies a whole horizon ahead
 _PROBE_SHARE = 3e-5  # longer than the error bar's, because ∇R is a second difference
@@ -36,7 +37,7 @@ def labels_along_paths(
     begin = horizon * (1.2 * noise.uniform(paths) - 0.3).clamp(min=0)
     steps, goal = pilot.process_steps, pilot.findings.goal
     lead = goal.tilt(paths, noise) if goal else None
-    start = advance(equation, equation.starts(paths, noise), 0 * begin, begin, steps, noise, lead)
+    start = sample_at(equation, begin, steps, noise, lead)
     grid = Grid.strata(equation, begin, count, steps, noise)
     count = len(grid.weighted)
     signs = noise.normal(count, paths, equation.noise_dim + 1).sign_()
@@ -61,10 +62,10 @@ def labels_along_paths(
     trip = replace(trip, terms=trip.terms * fade, discounts=trip.discounts * fade)
     u += (tail_sums(trip.terms) / trip.discounts)[:-1:2].flatten()
     if pathwise:
-        g_gradient = value_and_gradient(equation.g, trip.arrivals[-1])[1]
+        g_gradient = equation.g.linearised(trip.arrivals[-1])[1]
         gradient += _pathwise(trip, grid, g_gradient - trip.end_gradient)
     else:
-        sigma = equation.process.sigma(t, x)
+        sigma = equation.process.dispersion(t, x)
         change = sigma.gradient_from(_likelihood_ratio(trip, grid, horizon))
         gradient += change if equation.process.multiplicative else change * sigma.audibility()
 

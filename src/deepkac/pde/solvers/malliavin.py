@@ -1,14 +1,15 @@
 """Nested Monte Carlo for the Feynman-Kac operator: inner samples, and the weights that give z from them."""
 
 from collections.abc import Callable
+from itertools import chain
 
 import torch
 from torch import Tensor
 
+from deepkac.core.chunks import rows_at_once
 from deepkac.core.noise import Noise
+from deepkac.dynamics.rollout import Step, endpoint
 from deepkac.pde.equation import Equation
-
-_CHUNK_NUMBERS = 2**18
 
 
 def leap(
@@ -28,25 +29,25 @@ def leap(
     exact. Any other takes steps of horizon/`steps`, and w comes from the first, with a bias of that order.
     `merged` joins that many steps into one, on the same Brownian paths.
     """
-    copies, elapsed, weight = 1 + twins, torch.zeros_like(length), None
-    length = length.clamp(min=1e-12 * equation.horizon)
-    x = x.repeat(copies, 1) if twins else x
+    copies, length = 1 + twins, length.clamp(min=1e-12 * equation.horizon)
     if equation.process.exact:
         steps = merged = 1
-    for step in range(merged, steps + 1, merged):
-        ends = [
-            length.clamp(max=equation.horizon * part / steps) for part in range(step - merged + 1, step + 1)
-        ]
-        lengths = torch.stack([elapsed, *ends]).diff(dim=0)
+
+    def drawn(first: int) -> Step:
+        parts = range(first, first + merged + 1)
+        edges = torch.stack([length.clamp(max=equation.horizon * part / steps) for part in parts])
+        lengths = edges.diff(dim=0)
         dw = noise.normal(merged, len(length), equation.noise_dim) * lengths.sqrt()[..., None]
-        dw, h = dw[0] if merged == 1 else dw.sum(0), lengths.sum(0)
-        weight = dw / h[:, None] if weight is None else weight
-        x = equation.process.step(
-            (t + elapsed).repeat(copies), x, h.repeat(copies), torch.cat([dw, -dw]) if twins else dw
+        dw = dw[0] if merged == 1 else dw.sum(0)
+        return Step(
+            (t + edges[0]).repeat(copies),
+            lengths.sum(0).repeat(copies),
+            torch.cat([dw, -dw]) if twins else dw,
         )
-        elapsed = ends[-1]
-    assert weight is not None
-    return x, weight
+
+    first, later = drawn(0), map(drawn, range(merged, steps - merged + 1, merged))
+    ends = endpoint(equation.process, x.repeat(copies, 1) if twins else x, chain([first], later))
+    return ends, first.dw[: len(t)] / first.h[: len(t), None]
 
 
 def inner_mean(
@@ -56,7 +57,7 @@ def inner_mean(
 
     `sample(t, x, index)` gets repeated points with each copy's index, below `count`, and returns (·, k).
     """
-    rows = max(1, _CHUNK_NUMBERS // max(x.shape[1], 16))
+    rows = rows_at_once(2 * max(x.shape[1], 16), x.device)
     copies, means = min(count, rows), []
     for times, points in zip(t.split(max(1, rows // count)), x.split(max(1, rows // count)), strict=True):
         sums = []

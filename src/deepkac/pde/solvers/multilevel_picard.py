@@ -8,11 +8,11 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
+from deepkac.core.calculus import gradients
 from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.estimate import Estimate
 from deepkac.core.noise import Noise
 from deepkac.pde.answer import Answer
-from deepkac.core.calculus import gradients, value_and_gradient
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optim.settings import Optimizer
@@ -175,7 +175,7 @@ class _Recursion:
             estimate = torch.stack(self.terms(levels, t, x)).sum(0)
             y, z = estimate[:, 0], estimate[:, 1:] if self.needs_z else z
         elif self.starts_from_g:
-            y, gradient = value_and_gradient(self.equation.g, x)
+            y, gradient = self.equation.g.linearised(x)
             z = self.equation.z(t, x, gradient)
         return self.equation.f(t, x, y, z)
 

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
+from deepkac.dynamics.rollout import sample_at
 from deepkac.pde.answer import Answer
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.networks.plain import PlainFunction
 from deepkac.pde.networks.settings import Network
 from deepkac.pde.optim.settings import Optimizer
-from deepkac.dynamics.grids import advance
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
 from deepkac.pde.solvers.labels import Labels
@@ -72,7 +72,7 @@ class RandomTimeFixedPoint(LabelFitting):
     def labels(self, step: int, noise: Noise) -> Labels:
         equation = self.learner.equation
         t = noise.uniform(self.points) * (0.9999 * equation.horizon)
-        x = advance(equation, equation.starts(self.points, noise), 0 * t, t, self.process_steps, noise)
+        x = sample_at(equation, t, self.process_steps, noise)
         return Labels(t, x, *self._operator(t, x, self.n_inner, noise), torch.ones_like(t))
 
     def run(self, job: Job) -> Answer:
@@ -91,7 +91,7 @@ class RandomTimeFixedPoint(LabelFitting):
 def _require_full_noise(job: Job) -> None:
     """The Malliavin weight holds σ⁻ᵀ, so every direction must have noise, at x0 and along the paths."""
     equation, pilot = job.equation, job.pilot
-    sigma = equation.process.sigma(pilot.t[:, :4].flatten(), pilot.x[:, :4].flatten(0, 1))
+    sigma = equation.process.dispersion(pilot.t[:, :4].flatten(), pilot.x[:, :4].flatten(0, 1))
     degenerate = bool((sigma.scale == 0).any())
     if sigma.matrix is not None:
         rows = torch.nn.functional.normalize(sigma.matrix, dim=-1, eps=torch.finfo(equation.dtype).tiny)

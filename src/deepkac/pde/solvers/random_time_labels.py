@@ -75,4 +75,4 @@ def operator_at_random_times(
         return torch.cat([phi.mean(0)[:, None], (phi[0] - phi[1])[:, None] / 2 * weight], -1)
 
     means = inner_mean(sample, t, x, n_inner)
-    return centre + means[:, 0], equation.process.sigma(t, x).gradient_from(means[:, 1:])
+    return centre + means[:, 0], equation.process.dispersion(t, x).gradient_from(means[:, 1:])

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepkac.pde.answer import FunctionAnswer
 from deepkac.core.calculus import dot
+from deepkac.pde.answer import FunctionAnswer
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.function import StructuredFunction
 from deepkac.pde.pilot.survey import Pilot

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from deepkac.core.chunks import paths_at_once
 from deepkac.core.noise import Noise
+from deepkac.dynamics.importance import Proposal
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.correction.bar import ROUNDING, ErrorBar
 from deepkac.pde.correction.weighting import Sample
 from deepkac.pde.pilot.survey import Pilot
-from deepkac.dynamics.importance import Proposal
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,11 @@ class Sampler(ABC):
         """The paths that cost about as much as the PDE's residual at so many `points`."""
 
     @abstractmethod
-    def _batch_on_a_cpu(self, level: int) -> int: ...
+    def numbers_a_path(self, level: int) -> int:
+        """How many are kept while it is drawn."""
 
     def batch(self, level: int) -> int:
-        """Paths at a time: enough to hide Python's overhead, and few enough to bound memory."""
-        return max(16, self._batch_on_a_cpu(level) * (1 if self.equation.device.type == "cpu" else 32))
+        return max(16, paths_at_once(self.numbers_a_path(level), self.equation.device))
 
     def is_blind_when_stiff(self, level: int) -> bool:
         """Whether steps that are longer than f takes to act may hide their own effect."""

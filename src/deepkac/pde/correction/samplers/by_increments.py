@@ -6,15 +6,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from deepkac.core.noise import Noise
-from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.core.calculus import dot, exponential_mean
+from deepkac.core.noise import Noise
+from deepkac.dynamics.grids import Grid, even_times, subdivided
+from deepkac.dynamics.importance import Proposal, proposed
+from deepkac.dynamics.rollout import cross
+from deepkac.pde.answer import FunctionAnswer, PathAnswer
+from deepkac.pde.correction.residual import limited
 from deepkac.pde.correction.samplers.base import Checks, Draw, Sampler, Trail
 from deepkac.pde.correction.weighting import Sample
-from deepkac.dynamics.grids import Grid, even_times, subdivided
 from deepkac.pde.pilot.survey import Pilot
-from deepkac.dynamics.importance import Proposal, proposed
-from deepkac.pde.correction.residual import limited
 
 _CELLS = 16
 _MOST_LOOKS = 128  # at the answer, on one path
@@ -73,8 +74,8 @@ class ByIncrements(Sampler):
         numbers = steps * (8 + min(self.equation.dim, 100))
         return min(6 * points // min(steps, 32), _STEP_NUMBERS_A_POINT * points // numbers)
 
-    def _batch_on_a_cpu(self, level: int) -> int:
-        return min(8192, 2**24 // (self.nodes(level) * max(self.equation.dim, self.equation.noise_dim)))
+    def numbers_a_path(self, level: int) -> int:
+        return max(2048, self.nodes(level) * max(self.equation.dim, self.equation.noise_dim))
 
     def is_blind_when_stiff(self, level: int) -> bool:
         """Each step is exact for a constant rate, so one halving shows at what order the sums converge."""
@@ -122,7 +123,7 @@ class ByIncrements(Sampler):
                     z, memory = answer.control(dates[step], x, y, memory)
                 span = grid.times[step + every] - t
                 rows.append((t, x, y, z, gamma, span, gamma * y + source - martingale))
-            f, growth, tilt = equation.linearised(t + h / 2, x, y, z)
+            f, growth, tilt = equation.f.linearised(t + h / 2, x, y, z)
             tilt = limited(tilt, h, self.fastest_tilt)
             if not self.tilted:
                 dw = dw - tilt * h[:, None]
@@ -131,7 +132,7 @@ class ByIncrements(Sampler):
             source = source + gamma * exponential_mean(exponent) * h * (running - growth.double() * y)
             gamma = gamma * exponent.exp()
             martingale = martingale + gamma * shock
-            x = equation.process.step(t, x, h, torch.addcmul(dw, tilt, h[:, None]))
+            x = cross(equation, grid, step, x, tilt if self.tilted else None)
             # Between two looks y follows its own equation, which runs away where f is stiff unless damped.
             y = y + shock - running.to(y) * h / (growth.abs() * span).clamp(min=1)
         values = gamma * equation.g(x).detach() + source - martingale

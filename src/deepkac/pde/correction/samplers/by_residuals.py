@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from deepkac.core.noise import Noise
-from deepkac.pde.answer import SmoothAnswer
 from deepkac.core.calculus import dot
-from deepkac.pde.correction.samplers.base import Checks, Draw, Sampler, Trail
-from deepkac.pde.correction.weighting import Sample
+from deepkac.core.noise import Noise
 from deepkac.dynamics.grids import Grid
 from deepkac.dynamics.importance import Proposal, proposed
+from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.correction.residual import Walk, examine, probe_time, walk
+from deepkac.pde.correction.samplers.base import Checks, Draw, Sampler, Trail
+from deepkac.pde.correction.weighting import Sample
 
 _PROBE_SHARE = 2e-6
 
@@ -36,9 +36,9 @@ class ByResiduals(Sampler):
     def paths_for(self, points: int, level: int) -> int:
         return points // self.nodes(level)
 
-    def _batch_on_a_cpu(self, level: int) -> int:
+    def numbers_a_path(self, level: int) -> int:
         steps = self.nodes(level) * max(1, self.pilot.process_steps // 16)
-        return min(4096, 2**21 // (steps * max(self.equation.dim, self.equation.noise_dim)))
+        return max(4096, 8 * steps * max(self.equation.dim, self.equation.noise_dim))
 
     def corrections(self, t: Tensor, x: Tensor, level: int, noise: Noise) -> Tensor:
         grid = Grid.lattice(self.equation, t, self.nodes(min(level, 2)), self.pilot.process_steps, noise)

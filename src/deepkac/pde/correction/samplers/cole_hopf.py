@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from deepkac.core.errors import NumericalError
+from deepkac.dynamics.grids import Grid
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.correction.bar import ErrorBar
 from deepkac.pde.correction.samplers.by_increments import ByIncrements, Sums
-from deepkac.dynamics.grids import Grid
 from deepkac.pde.pilot.survey import Pilot
 
 _WIDEST = 0.15  # of the exponential's mean; beyond it the sample has probably missed the paths that matter

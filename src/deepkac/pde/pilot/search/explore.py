@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from deepkac.core.calculus import unit
 from deepkac.core.errors import NumericalError
 from deepkac.core.noise import Noise
-from deepkac.core.calculus import unit
-from deepkac.pde.equation import Equation
 from deepkac.dynamics.importance import Clouds, Lines, Proposal
+from deepkac.pde.equation import Equation
 from deepkac.pde.pilot.search.findings import Findings, Goal, Witnesses
 from deepkac.pde.pilot.search.lines import Atlas, Bump, Line
 from deepkac.pde.pilot.search.rays import Field, Sightings, cast_rays, has_spike, normals, sight

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from deepkac.core.calculus import dot, gradients
+from deepkac.dynamics.rollout import simulate
 from deepkac.pde.equation import Equation
-from deepkac.dynamics.grids import simulate
 from deepkac.pde.pilot.search.rays import between
 
 _FAR = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 25, 32, 40)  # knots of ξ, in standard deviations

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from deepkac.core.noise import Noise
 from deepkac.core.calculus import dot, value_and_gradient
+from deepkac.core.noise import Noise
+from deepkac.dynamics.grids import increments
+from deepkac.dynamics.rollout import simulate
 from deepkac.pde.equation import Equation
-from deepkac.dynamics.grids import increments, simulate
 
 LEVELS = 4  # a ray adds from none to this many times the noise to a plain path
 _REACH_OF_A_COORDINATE = 8.0  # in standard deviations

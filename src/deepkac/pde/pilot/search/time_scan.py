@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from deepkac.core.calculus import dot
+from deepkac.core.chunks import rows_at_once
 from deepkac.core.errors import NumericalError
 from deepkac.core.noise import Noise
-from deepkac.core.calculus import dot
-from deepkac.pde.equation import Equation
 from deepkac.dynamics.grids import even_times
-from deepkac.pde.pilot.search.explore import Typical
 from deepkac.dynamics.timeline import Timeline
+from deepkac.pde.equation import Equation
+from deepkac.pde.pilot.search.explore import Typical
 
 _TIMES = 2**16
 _MOST_BREAKS = 4096
 _NEGLIGIBLE = 3e-5  # of u's scale: a pulse that one parabola misses by less needs no break
-_CHUNK_NUMBERS = 2**20
 
 type Signal = Callable[[Tensor, Tensor], Tensor]  # of times and the indices of points, in units of 1 / T
 
@@ -36,7 +36,7 @@ def scan_time(equation: Equation, x: Tensor, typical: Typical, noise: Noise) -> 
     for signal in _signals(equation, x, typical, noise):
         if not _reads_time(signal, times[: len(points)], points):
             continue
-        values = _sampled(signal, times, points, _CHUNK_NUMBERS // equation.dim)
+        values = _sampled(signal, times, points, rows_at_once(equation.dim, x.device))
         size = values.abs().mean(1, keepdim=True) + 1
         steps, activity = _jumps(values / size), activity + (values / size).abs().mean(0)
         rows, columns = steps.nonzero().T
@@ -52,7 +52,7 @@ def _signals(equation: Equation, x: Tensor, typical: Typical, noise: Noise) -> l
     across = noise.normal(7, equation.dim) / (spread + (spread == 0)) / equation.dim**0.5
 
     def variance(t: Tensor, i: Tensor) -> Tensor:
-        return horizon * process.sigma(t, x[i]).transposed_times(across[i]).square().sum(-1)
+        return horizon * process.dispersion(t, x[i]).transposed_times(across[i]).square().sum(-1)
 
     return [
         lambda t, i: typical.driver(equation, horizon / typical.scale)(t, x[i]),

@@ -1,4 +1,4 @@
-"""Fresh paths stay inside a footprint, and points away from them do not."""
+"""Fresh paths stay inside a support, and points away from them do not."""
 
 import pytest
 import torch
@@ -17,19 +17,19 @@ def equation_of(process, x0, horizon=1.0, **others):
     )
 
 
-def footprint_of(answer):
+def support_of(answer):
     return Support.of(answer.equation, training_clouds(answer, run_pilot(answer.equation, 0), 0))
 
 
-def covers(footprint, t, x):
-    return bool(footprint.covers(torch.tensor([t]), torch.tensor([x])))
+def covers(support, t, x):
+    return bool(support.covers(torch.tensor([t]), torch.tensor([x])))
 
 
-def strays(footprint, paths, steps=100, control=None):
-    equation, noise = footprint.equation, footprint.equation.noise(1)
+def strays(support, paths, steps=100, control=None):
+    equation, noise = support.equation, support.equation.noise(1)
     x, h, count = equation.starts(paths, noise), torch.full((paths,), equation.horizon / steps), 0
     for step in range(steps):
-        count += int((~footprint.covers(step * h, x)).sum())
+        count += int((~support.covers(step * h, x)).sum())
         dw = noise.normal(paths, equation.noise_dim) * h[:, None].sqrt()
         x = equation.process.step(step * h, x, h, dw + (control(step * h, x) * h[:, None] if control else 0))
     return count
@@ -63,16 +63,16 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_million_points_of_paths_are_covered_and_a_far_one_is_not(case):
     equation, far = CASES[case]
-    footprint = footprint_of(Answer(equation))
-    assert strays(footprint, 10_000) == 0
-    assert not covers(footprint, 0.9 * equation.horizon, far)
+    support = support_of(Answer(equation))
+    assert strays(support, 10_000) == 0
+    assert not covers(support, 0.9 * equation.horizon, far)
 
 
 def test_a_box_is_covered_to_its_corners_and_no_further():
     process, box = dk.GeometricBrownian(0.05, 0.2, correlation=0.4), dk.Box(low=70, high=130)
-    footprint = footprint_of(Answer(equation_of(process, [100.0] * 3, region=box)))
-    assert all(covers(footprint, 0.0, x) for x in ([70.0] * 3, [130.0, 70.0, 130.0], [100.0] * 3))
-    assert not any(covers(footprint, 0.0, x) for x in ([160.0, 100.0, 100.0], [50.0] * 3))
+    support = support_of(Answer(equation_of(process, [100.0] * 3, region=box)))
+    assert all(covers(support, 0.0, x) for x in ([70.0] * 3, [130.0, 70.0, 130.0], [100.0] * 3))
+    assert not any(covers(support, 0.0, x) for x in ([160.0, 100.0, 100.0], [50.0] * 3))
 
 
 class Regulator(SmoothAnswer):
@@ -85,16 +85,16 @@ class Regulator(SmoothAnswer):
 
 def test_strongly_steered_paths_are_covered():
     answer = Regulator(equation_of(dk.Brownian(), [0.0], driver=lambda t, x, y, z: -z.square().sum(-1) / 2))
-    footprint = footprint_of(answer)
-    assert strays(footprint, 10_000, control=lambda t, x: -answer.evaluate(t, x)[1]) == 0
-    assert not covers(footprint, 0.9, [30.0])
+    support = support_of(answer)
+    assert strays(support, 10_000, control=lambda t, x: -answer.evaluate(t, x)[1]) == 0
+    assert not covers(support, 0.9, [30.0])
 
 
 def test_any_cloud_can_be_added():
     equation = CASES["plain"][0]
     (plain,) = training_clouds(Answer(equation), run_pilot(equation, 0), 0)
-    footprint = Support.of(equation, [plain, Cloud.around(equation, plain.t[8:], plain.x[8:] - 30)])
-    assert [covers(footprint, *point) for point in [(0.5, [-30.0]), (0.1, [-30.0]), (0.5, [-15.0])]] == [
+    support = Support.of(equation, [plain, Cloud.around(equation, plain.t[8:], plain.x[8:] - 30)])
+    assert [covers(support, *point) for point in [(0.5, [-30.0]), (0.1, [-30.0]), (0.5, [-15.0])]] == [
         True,
         False,
         False,
