@@ -25,7 +25,6 @@ from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.answer import PathAnswer
 from deepkac.pde.equation import Equation
-from deepkac.pde.paths import even_times
 from deepkac.pipeline.figures import figure
 
 PRESETS = {

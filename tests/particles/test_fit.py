@@ -11,7 +11,9 @@ from scipy import stats
 
 import deepkac as dk
 from deepkac.core.noise import Noise
-from deepkac.particles import catalogue, likelihood, liu_qiao, products, scoring
+from deepkac.particles import catalogue
+from deepkac.particles.catalogue import liu_qiao
+from deepkac.particles.inference import likelihood, products, scoring
 from deepkac.particles.model.law import Law
 
 

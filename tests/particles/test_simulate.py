@@ -10,7 +10,8 @@ from scipy.special import i0, i1
 
 import deepkac as dk
 from deepkac.core.noise import Noise
-from deepkac.particles import catalogue, liu_qiao
+from deepkac.particles import catalogue
+from deepkac.particles.catalogue import liu_qiao
 
 
 def assert_mean(samples, expected, bias=0.0):

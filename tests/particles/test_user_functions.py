@@ -7,7 +7,7 @@ import torch
 from torch.distributions import Normal
 
 import deepkac as dk
-from deepkac.particles import law
+from deepkac.particles.model import law
 
 SIZES = {"particles": 30, "steps": 20, "horizon": 1.0}
 NETWORK = torch.nn.Linear(1, 1, bias=False, dtype=torch.float64)

@@ -77,13 +77,15 @@ class SteppedModule(LightningModule):
         tensors = [*self.parameters(), *self.buffers()]
         return [self.steps, self.seed, *(float(tensor.detach().double().abs().sum()) for tensor in tensors)]
 
+    def noise_at(self, step: int) -> Noise:
+        return Noise(self.seed, "step", rank(), step, device=self.device, dtype=self.noise_dtype)
+
     def end_of_batch(self, first_step: int) -> int:
         return min(first_step + self.steps_per_batch, self.steps)
 
     def training_step(self, first_step: int) -> dict[str, Tensor]:
         for step in range(first_step, self.end_of_batch(first_step)):
-            noise = Noise(self.seed, "step", rank(), step, device=self.device, dtype=self.noise_dtype)
-            diagnostics = self.advance(step, noise)
+            diagnostics = self.advance(step, self.noise_at(step))
         self.trainer.should_stop |= self.is_finished()
         return dict(diagnostics)
 
