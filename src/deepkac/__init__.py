@@ -4,11 +4,13 @@ The names are imported on first use: torch and Lightning take seconds to load, a
 and config errors should not wait for them.
 """
 
+lazy from . import testing as testing
 lazy from .core.errors import DeepkacError as DeepkacError
 lazy from .core.errors import InputError as InputError
 lazy from .core.errors import NumericalError as NumericalError
 lazy from .core.errors import WriteError as WriteError
 lazy from .core.estimate import Estimate as Estimate
+lazy from .core.noise import Noise as Noise
 lazy from .core.training.checkpoints import Checkpoints as Checkpoints
 lazy from .core.training.stepped import Runtime as Runtime
 lazy from .data.paths import Paths as Paths
@@ -37,6 +39,8 @@ lazy from .particles.model.parameters import Positive as Positive
 lazy from .particles.model.sde import MeanFieldSDE as MeanFieldSDE
 lazy from .particles.simulate import simulate as simulate
 lazy from .pde.appraisal.accuracy import Accuracy as Accuracy
+lazy from .pde.assess import assess as assess
+lazy from .pde.equation import Equation as Equation
 lazy from .pde.nesting import ExtrapolationError as ExtrapolationError
 lazy from .pde.networks.settings import Network as Network
 lazy from .pde.optim.settings import Optimizer as Optimizer
@@ -48,8 +52,11 @@ lazy from .pde.solution.result import ToleranceError as ToleranceError
 lazy from .pde.solution.result import load as load
 lazy from .pde.solve import solve as solve
 lazy from .pde.solvers.backward import Backward as Backward
+lazy from .pde.solvers.base import Solver as Solver
+lazy from .pde.solvers.deep import DeepSolver as DeepSolver
 lazy from .pde.solvers.deep_bsde import DeepBSDE as DeepBSDE
 lazy from .pde.solvers.fixed_point import FixedPoint as FixedPoint
+lazy from .pde.solvers.job import Job as Job
 lazy from .pde.solvers.multilevel_picard import MultilevelPicard as MultilevelPicard
 lazy from .pde.solvers.random_time import RandomTimeFixedPoint as RandomTimeFixedPoint
 

@@ -37,3 +37,12 @@ def require_instance(name: str, value: Any, kind: type) -> None:
     if not isinstance(value, kind):
         hint = f" Call it to make one: {value.__name__}()." if isfunction(value) else ""
         raise InputError(f"{name} must be a deepkac.{kind.__name__}; got {type(value).__name__}.{hint}")
+
+
+def require_factory(name: str, value: Any, wanted: str) -> None:
+    """A module or an optimizer cannot stand in for its factory: each attempt and each seed needs its own."""
+    if not callable(value) or (hasattr(value, "state_dict") and not isinstance(value, type)):
+        raise InputError(
+            f"{name} must be a name or a factory, called as {wanted}; got a {type(value).__name__}. "
+            "Give the class or function that builds it, with any settings bound by functools.partial."
+        )

@@ -24,7 +24,8 @@ _ZEROS = memoryview(bytes(4 * _BLOCK))
 class Noise:
     """One random stream, named by a seed and a path of keys such as ("train", rank, step).
 
-    The draws depend on the device and on the sequence of calls, but not on the number of threads.
+    A solver's `loss` gets one for each step. The draws depend on the device and on the sequence of calls,
+    but not on the number of threads.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Noise:
         self._blocks_used = 0
 
     def normal(self, *shape: int) -> Tensor:
+        """Standard normal draws, on the stream's device and in its dtype."""
         return self.begin_normal(shape, torch.get_num_threads())()
 
     def begin_normal(self, shape: tuple[int, ...], threads: int) -> Callable[[], Tensor]:
@@ -67,6 +69,7 @@ class Noise:
         return finish
 
     def uniform(self, *shape: int) -> Tensor:
+        """Uniform draws from [0, 1), likewise."""
         return torch.rand(shape, generator=self._generator, device=self.device, dtype=self.dtype)
 
     def as_default(self) -> Seeded:

@@ -8,14 +8,15 @@ from torch import Tensor, nn
 
 from deepkac.core.estimate import Estimate
 from deepkac.pde.equation import Equation
-from deepkac.pde.networks.coordinates import Coordinates
+from deepkac.pde.pilot.coordinates import Coordinates
 
 
 class Answer(nn.Module):
     """An estimate of u(0, x0), which is all that the plainest method gives.
 
     A saved answer is its class's name, its `settings` and its state dict, and it is rebuilt as
-    `cls(equation, **settings)`. So `settings` holds plain values only, and scales are buffers.
+    `cls(equation, **settings)`. So `settings` holds plain values only, and scales are buffers. A user's
+    function among them is saved by name alone, and must be given again.
     """
 
     gives: ClassVar[str] = "one point"
@@ -30,9 +31,28 @@ class Answer(nn.Module):
         raise NotImplementedError
 
     @property
+    def solved(self) -> Answer:
+        """What was trained, and what the correction works on. Only a `Transformed` answer is not its own."""
+        return self
+
+
+class SampledValue(Answer):
+    """A value with the method's own interval, since it gives no z for the correction to work with."""
+
+    numbers: Tensor
+
+    def __init__(self, equation: Equation, value: Estimate | None = None) -> None:
+        super().__init__(equation)
+        numbers = [value.mean, value.stderr, *value.interval] if value else [0.0] * 4
+        self.register_buffer("numbers", torch.tensor(numbers, dtype=torch.float64))
+
+    @property
     def estimate(self) -> Estimate:
-        """The method's own interval, for one that gives no z for the error bar to work with."""
-        raise NotImplementedError
+        mean, stderr, low, high = self.numbers.tolist()
+        return Estimate(mean, stderr, (low, high))
+
+    def raw_value(self) -> float:
+        return self.estimate.mean
 
 
 class PathAnswer(Answer):
@@ -73,12 +93,36 @@ class FunctionAnswer(Answer):
         with torch.no_grad():
             return float(self.evaluate(x0.new_zeros(1), x0)[0])
 
+    def outward(self, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """u = φ(v), φ′(v) and φ″(v), from the values v of the `solved` function."""
+        return v, torch.ones_like(v), torch.zeros_like(v)
+
+
+class Transformed(FunctionAnswer):
+    """u = φ(v), where the `solved` function v answers another form of the equation."""
+
+    @property
+    def solved(self) -> FunctionAnswer:
+        raise NotImplementedError
+
+    def mapped(self, value: Estimate) -> tuple[float, list[float], float]:
+        """φ at the mean and at the ends of an estimate of v, and φ′ at the mean."""
+        raise NotImplementedError
+
+    def evaluate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        v, gradient = self.solved.evaluate(t, x)
+        u, slope, _ = self.outward(v)
+        return u, gradient.mul_(slope[:, None])
+
+    def value(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.outward(self.solved.value(t, x))[0]
+
 
 class SmoothAnswer(FunctionAnswer):
     """A function that can be put into the PDE: twice differentiable, with ∇u its true gradient."""
 
     coordinates: Coordinates
-    rough: bool  # if not, it holds g itself, and is only as smooth as g
+    rough: bool  # if not, it may hold g itself, and is only as smooth as g
     aligned: Tensor  # 1 if probes of the Hessian are less noisy when aligned with z, otherwise 0
 
     def derivatives(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,25 +1,22 @@
 """One run of a solver with its error bar, and what else is tried when that goes badly."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import replace
 
-from deepkac.core.errors import DeepkacError, NumericalError
+from deepkac.core.errors import NumericalError
 from deepkac.core.estimate import Estimate, reconciled
-from deepkac.pde.answer import FunctionAnswer, PathAnswer
+from deepkac.pde.answer import FunctionAnswer, PathAnswer, SampledValue
 from deepkac.pde.appraisal.appraise import appraise
 from deepkac.pde.correction.budget import error_bar
 from deepkac.pde.correction.driverless import Driverless
 from deepkac.pde.pilot.comparison import blow_up_share
-from deepkac.pde.pilot.survey import Pilot, run_pilot
+from deepkac.pde.pilot.survey import Pilot
 from deepkac.pde.solution.result import Solution
 from deepkac.pde.solvers.base import Job, Solver
-from deepkac.pde.transforms.logarithm import Exponential, LogEquation, common_sign
+from deepkac.pde.transforms.forms import forms
 
 _WIDE = 2e-2  # a relative half-width at which the equation's other form is worth a try
-_HEAVY_TAIL = 2.0  # g's standard deviation over its mean
 _MEANINGLESS = 10  # a half-width this many times u's scale
-_STIFF = 3.5  # T·|∂f/∂y|, by whose exponential f can multiply u
 
 
 def best_attempt(method: Solver, job: Job, tolerance: float | None) -> tuple[Solution, Job]:
@@ -44,8 +41,8 @@ def _narrowest(method: Solver, job: Job, tolerance: float | None) -> tuple[Solut
     if not method.adapts:
         return attempt(method, job, tolerance), job
     solved, tried = [], []
-    for form in _forms(job):
-        tried.append(form)
+    for each in forms(job.equation, job.pilot, job.seed):
+        tried.append(form := replace(job, **each._asdict()))
         try:
             solved.append((attempt(method, form, tolerance), form))
         except NumericalError:
@@ -83,19 +80,20 @@ def attempt(method: Solver, job: Job, tolerance: float | None) -> Solution:
     diagnostics = {
         "training_seconds": clock.now() - started,
         "attempts": 1.0,
-        "in_logs": float(isinstance(answer, Exponential)),
+        "in_logs": float(job.restore is not None),
     }
     if isinstance(answer, FunctionAnswer | PathAnswer):
         bar = error_bar(
             answer, pilot, 0.0, equation.x0, effort=job.effort, seed=job.seed, tolerance=tolerance
         )
         value, driverless = bar.value, bar.driverless
-        if not isinstance(answer, Exponential):  # whose interval is never wide beside its value
+        if job.restore is None:  # a transform refuses a meaningless interval as it maps it back
             _require_meaning(value, driverless, pilot)
         diagnostics |= {
             name: float(part) for name, part in vars(bar).items() if not isinstance(part, Estimate)
         }
     else:
+        assert isinstance(answer, SampledValue)
         value = answer.estimate
         driverless = Driverless(equation, pilot, 0.0, equation.x0, job.seed).estimate
     return Solution(
@@ -117,28 +115,3 @@ def _require_meaning(value: Estimate, driverless: Estimate, pilot: Pilot) -> Non
             f"The solver cannot vouch for its answer: {value} says nothing beside g's size of {size:.2g}. "
             "Try a higher effort."
         )
-
-
-def _forms(job: Job) -> Iterator[Job]:
-    """The job for u and, if there can be one, that for log|u|. The more promising comes first."""
-    g, stiffness = job.pilot.g[-1].double(), job.pilot.difficulty.stiffness
-    is_heavy = g.std() > _HEAVY_TAIL * g.mean().abs()
-    logs = _in_logs(job) if is_heavy or stiffness > _STIFF else None
-    if logs and (is_heavy or logs.pilot.difficulty.stiffness < stiffness / 2):
-        yield from (logs, job)
-        return
-    yield job
-    if logs := logs or _in_logs(job):
-        yield logs
-
-
-def _in_logs(job: Job) -> Job | None:
-    if not (sign := common_sign(job.pilot)):
-        return None
-    equation = LogEquation(job.equation, sign)
-    try:
-        pilot = run_pilot(equation, job.seed)
-    except DeepkacError:  # g underflows, or f/u is not finite
-        return None
-    # The logarithm of a g that touches zero is harder than g itself.
-    return None if pilot.rough > job.pilot.rough else replace(job, equation=equation, pilot=pilot)

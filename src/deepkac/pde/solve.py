@@ -8,7 +8,7 @@ import torch
 
 from deepkac.core.checks import require_instance, whole_number
 from deepkac.core.devices import usable_device
-from deepkac.core.errors import NumericalError, choose, written_above
+from deepkac.core.errors import InputError, NumericalError, choose, written_above
 from deepkac.core.precision import full_precision
 from deepkac.core.training.stepped import Runtime
 from deepkac.pde.attempts import attempt, best_attempt
@@ -19,7 +19,7 @@ from deepkac.pde.pilot.preflight import check_functions
 from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution.result import Solution, ToleranceError
-from deepkac.pde.solvers.base import Job, Solver
+from deepkac.pde.solvers.base import Job, Solver, check_solver
 from deepkac.pde.solvers.options import SOLVERS
 
 _GAIN_OF_AN_EFFORT = 100  # the most that the next effort is hoped to narrow an interval
@@ -35,12 +35,23 @@ def solve(
     device: str | torch.device | None = None,
     runtime: Runtime | None = None,
 ) -> Solution:
-    """Solve `pde`, and say how wrong the value may be.
+    """Solve an equation, and say how wrong the answer may be.
 
-    `solver` is a name or an instance with settings. `effort` is "quick", "default" or "thorough". With a
-    `tolerance`, in the units of u, work starts at that effort and goes on until the interval's half-width is
-    no larger, or a `ToleranceError` says that the budget ran out. `device` defaults to the runtime's, and
-    then to x0's. A `NumericalError` means that no value can be vouched for.
+    Args:
+        pde: The equation.
+        solver: A `Solver`, or the name of one: "fixed_point", "fixed_point_random_time", "deep_bsde",
+            "backward" or "multilevel_picard".
+        effort: "quick", "default" or "thorough".
+        tolerance: The largest half-width to accept, in the units of u. Work starts at `effort` and goes on
+            until it is met.
+        seed: It decides every random draw.
+        device: By default the runtime's, and then that of x0.
+        runtime: Callbacks, loggers and checkpoints.
+
+    Raises:
+        InputError: The equation or an option cannot be used as given.
+        NumericalError: No value can be vouched for.
+        ToleranceError: The budget ran out before the tolerance was met.
     """
     method = _method(solver, effort, tolerance)
     require_instance("pde", pde, PDE)
@@ -50,7 +61,7 @@ def solve(
     # Users' code may run under no_grad or inference mode, and every solver differentiates.
     with torch.inference_mode(False), torch.enable_grad(), full_precision(), probing():
         equation = equation_for(pde, runtime.device)
-        method.check(equation)
+        check_solver(method, equation)
         seed = whole_number("seed", seed, least=0)
         job = Job(equation, run_pilot(equation, seed), effort, seed, runtime)
         inherited_error(equation, job.pilot.t[::4, 0], job.pilot.x[::4])  # so that it raises before training
@@ -79,7 +90,7 @@ def check(
 ) -> None:
     """Raise at once most of the errors that `solve` would raise before training."""
     equation = equation_for(pde, None)
-    _method(solver, effort, tolerance).check(equation)
+    check_solver(_method(solver, effort, tolerance), equation)
     check_functions(equation)
 
 
@@ -87,5 +98,10 @@ def _method(solver: str | Solver, effort: str, tolerance: float | None) -> Solve
     check_effort(effort, tolerance)
     if isinstance(solver, Solver):
         return solver
+    if not isinstance(solver, str):
+        hint = f"Call it to make one: {solver.__name__}()." if isinstance(solver, type) else ""
+        raise InputError(
+            f"solver must be a name, or an instance of a subclass of dk.Solver; got {solver!r}. {hint}"
+        )
     listing = choose("solver", solver, SOLVERS)
     return resolve_name(f"deepkac.pde.solvers.{listing.module}:{listing.class_name}")()

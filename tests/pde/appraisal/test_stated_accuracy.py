@@ -10,7 +10,7 @@ from deepkac.pde.accuracy import Scorer
 from deepkac.pde.answer import FunctionAnswer, SmoothAnswer
 from deepkac.pde.appraisal.accuracy import accuracy_of
 from deepkac.pde.equation import Equation
-from deepkac.pde.networks.coordinates import Coordinates
+from deepkac.pde.pilot.coordinates import Coordinates
 from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.transforms.logarithm import Exponential, LogEquation
 

@@ -14,7 +14,7 @@ from deepkac.pde.correction.interval import Survey
 from deepkac.pde.correction.samplers.by_increments import ByIncrements
 from deepkac.pde.correction.samplers.by_residuals import ByResiduals
 from deepkac.pde.equation import Equation
-from deepkac.pde.networks.coordinates import Coordinates
+from deepkac.pde.pilot.coordinates import Coordinates
 from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.transforms.logarithm import LogEquation
 

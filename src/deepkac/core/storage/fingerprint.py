@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Transform
 
+from deepkac.core.outside import name_of, plain_keywords
+
 type Part = Tensor | str | dict[str, Tensor]
 type Parts = dict[str, Part]
 
@@ -45,7 +47,7 @@ def point_by_point(values: Tensor) -> Part:
 
 
 def described(name: str, value: Any) -> Parts:
-    """A part for each number, text and array in a setting or a distribution. Other objects are left out."""
+    """A part for each number, text, array and function's name in a setting or a distribution."""
     return dict(_leaves(name, value))
 
 
@@ -60,6 +62,9 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Tensor | str]]:
     elif isinstance(value, Distribution | Transform) or is_dataclass(value):
         yield name, type(value).__name__
         yield from _leaves(name, {key: item for key, item in vars(value).items() if key not in _CACHES})
+    elif callable(value):
+        yield name, name_of(value)
+        yield from _leaves(name, plain_keywords(value))
 
 
 def _agree(saved: Part, new: Part) -> bool:

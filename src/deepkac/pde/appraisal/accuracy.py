@@ -10,7 +10,6 @@ from deepkac.pde.appraisal.dated import dated_squares
 from deepkac.pde.appraisal.smooth import smooth_squares
 from deepkac.pde.effort import EFFORTS, batch_factor
 from deepkac.pde.pilot.survey import Pilot, Traits
-from deepkac.pde.transforms.logarithm import as_solved
 
 _EVALUATIONS = 0.45  # of the network, for each point that the error bar gets
 _DATED_FACTOR = 3  # the published solvers train for longer, and an increment is cheaper than a residual
@@ -40,9 +39,8 @@ def accuracy_of(
     equation = answer.equation
     evaluations = int(_EVALUATIONS * EFFORTS[effort].points * batch_factor(equation))
     noise = equation.noise(seed, "accuracy")
-    solved = as_solved(answer) if isinstance(answer, FunctionAnswer) else answer
-    if isinstance(solved, SmoothAnswer):
-        squares = smooth_squares(solved, traits, evaluations, noise, in_logs=solved is not answer)
+    if isinstance(answer, FunctionAnswer) and isinstance(answer.solved, SmoothAnswer):
+        squares = smooth_squares(answer.solved, answer.outward, traits, evaluations, noise)
     else:
         squares = dated_squares(answer, traits, _DATED_FACTOR * evaluations, noise)
     u, z = squares.likely_errors(equation.horizon * _usual_ratio(equation.noise_dim, traits))

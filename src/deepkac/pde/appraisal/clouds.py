@@ -13,11 +13,10 @@ from deepkac.core.noise import Noise
 from deepkac.dynamics.forward import Box
 from deepkac.dynamics.grids import increments, subdivided
 from deepkac.dynamics.rollout import simulate
-from deepkac.pde.answer import Answer, FunctionAnswer, SmoothAnswer
+from deepkac.pde.answer import Answer, SmoothAnswer
 from deepkac.pde.correction.residual import limited
 from deepkac.pde.equation import Equation
 from deepkac.pde.pilot.survey import Traits
-from deepkac.pde.transforms.logarithm import as_solved
 
 WIDENING = 3.0
 _DATES, _BLOCK = 16, 4
@@ -58,8 +57,7 @@ def training_clouds(answer: Answer, traits: Traits, seed: int) -> list[Cloud]:
     # The dates crowd towards the start, where the cloud grows fastest.
     t = equation.horizon * torch.linspace(0, 1, _DATES + 1).square().to(equation.x0)
     plain = Cloud(t, *_paths(equation, t, count, traits, noise), hollow=equation.region is None)
-    guide = as_solved(answer) if isinstance(answer, FunctionAnswer) else None
-    if not isinstance(guide, SmoothAnswer):
+    if not isinstance(guide := answer.solved, SmoothAnswer):
         return [plain]
     sample = t[:-1].repeat_interleave(16), plain.x[:-1, :16].flatten(0, 1)
     if equation.horizon * _tilt(guide, *sample).square().sum(-1).mean() < _WEAK_TILT:

@@ -4,6 +4,7 @@ From a point of a path, Newton's correction has the mean u − û and the varian
 corrections at each of many points give both errors.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -36,9 +37,13 @@ class _Corrections(NamedTuple):
 
 
 def smooth_squares(
-    answer: SmoothAnswer, traits: Traits, evaluations: int, noise: Noise, *, in_logs: bool
+    answer: SmoothAnswer,
+    outward: Callable[[Tensor], tuple[Tensor, Tensor, Tensor]],
+    traits: Traits,
+    evaluations: int,
+    noise: Noise,
 ) -> Squares:
-    """With about so many `evaluations` of the network. If `in_logs` that is log|u|, and the result is u's."""
+    """Those of u = `outward`(answer), with about so many `evaluations` of the network."""
     equation = answer.equation
     pool = max(256, min(evaluations // 24, paths_at_once(4 * equation.dim, equation.device)))
     at_start = _AT_THE_START * (0.5 if traits.steered else 1.0)  # steered paths soon leave the plain ones
@@ -46,9 +51,9 @@ def smooth_squares(
     t = equation.horizon * shares.clamp(min=0).to(equation.x0)
     x = sample_at(equation, t, traits.process_steps, noise)
     y, gradient = (part.double() for part in answer.evaluate(t, x))
-    units = (2 * y).exp() if in_logs else torch.ones_like(y)  # turn the answer's squares into u's
+    u_squares, units, bends = (part.square() for part in outward(y))
     slopes = equation.z(t, x, gradient.to(x)).double().square().sum(-1)
-    u_squares, z_squares = units if in_logs else y.square(), units * slopes
+    z_squares = units * slopes
     u_weights, remaining = (
         (t > 0).double(),
         (equation.horizon - t.double()) ** (0.5 if traits.steered else 1.0),
@@ -66,8 +71,8 @@ def smooth_squares(
     size = max(4, rows_at_once(_REPEATS * _NODES * equation.dim, equation.device))
     found = [_corrections(answer, traits, t[part], x[part], probes, noise) for part in rows.split(size)]
     u_errors, *z_errors = (torch.cat(column) for column in zip(*found, strict=True))
-    if in_logs:
-        z_errors = [errors + u_errors * slopes[rows] for errors in z_errors]
+    if bends.any():  # an error in the answer is then one in u's slope too
+        z_errors = [errors + u_errors * (slopes * bends / units)[rows] for errors in z_errors]
     weights = units[rows] * chances.sum() / (chances[rows] * count)
     return Squares(
         MeanSquare.of(u_errors, weights * u_weights[rows]),

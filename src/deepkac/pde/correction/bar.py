@@ -1,11 +1,9 @@
 """A value with the parts of its interval."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
 
-from deepkac.core.errors import NumericalError
 from deepkac.core.estimate import Estimate
 
 ROUNDING = 4 * torch.finfo(torch.float32).eps  # networks work in float32
@@ -32,14 +30,3 @@ class ErrorBar:
             linearisation=abs(slope) * self.linearisation,
             time_step=abs(slope) * self.time_step,
         )
-
-    def exponentiated(self, sign: float) -> ErrorBar:
-        """That of u = ±eᵛ, from that of v."""
-        reach = self.value.half_width + ROUNDING  # g's own rounding, which is there even where v is zero
-        if not (reach < 1 and abs(self.value.mean) < 700):
-            raise NumericalError(
-                f"The solver cannot vouch for its answer: log|u| is only known to be {self.value}. "
-                "Try a higher effort."
-            )
-        u = sign * math.exp(self.value.mean)
-        return self.mapped(u, [u * math.exp(-reach), u * math.exp(reach)], u)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from deepkac.core.errors import NumericalError, choose
 from deepkac.core.estimate import reconciled
-from deepkac.pde.answer import FunctionAnswer, PathAnswer, SmoothAnswer
+from deepkac.pde.answer import FunctionAnswer, PathAnswer, SmoothAnswer, Transformed
 from deepkac.pde.correction.bar import ErrorBar
 from deepkac.pde.correction.driverless import Driverless
 from deepkac.pde.correction.interval import Survey
@@ -17,7 +17,6 @@ from deepkac.pde.correction.samplers.by_residuals import ByResiduals
 from deepkac.pde.correction.samplers.cole_hopf import ByColeHopf, Flat
 from deepkac.pde.effort import EFFORTS, ErrorBarBudget, batch_factor
 from deepkac.pde.pilot.survey import Pilot, pilot_from
-from deepkac.pde.transforms.logarithm import Exponential
 
 _MOST_FOR_A_TOLERANCE = 6  # times the effort's most; beyond that, a better network is cheaper than more paths
 _WIDE = 3e-3  # a relative half-width at which the other sampler is worth a try
@@ -37,8 +36,8 @@ def error_bar(
 ) -> ErrorBar:
     """u(t, x), corrected on fresh paths, with an interval. `pilot` is that of the equation as solved."""
     summary: Summary = Survey.error_bar
-    if isinstance(answer, Exponential):
-        summary, answer = _from_logs(answer, pilot, t, x, seed), answer.logarithm
+    if isinstance(answer, Transformed):
+        summary, answer = _mapped_back(answer, pilot, t, x, seed), answer.solved
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
     budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
     driverless = Driverless(answer.equation, pilot, t, x, seed)
@@ -69,10 +68,15 @@ def _may_be_beaten(survey: Survey, bar: ErrorBar) -> bool:
     )
 
 
-def _from_logs(answer: Exponential, pilot: Pilot, t: float, x: Tensor, seed: int) -> Summary:
+def _mapped_back(answer: Transformed, pilot: Pilot, t: float, x: Tensor, seed: int) -> Summary:
     plain = pilot_from(answer.equation, pilot.process_steps, t, x, seed)
     without_f = Driverless(answer.equation, plain, t, x, seed).estimate
-    return lambda survey: replace(survey.error_bar().exponentiated(answer.sign), driverless=without_f)
+
+    def summary(survey: Survey) -> ErrorBar:
+        bar = survey.error_bar()
+        return replace(bar.mapped(*answer.mapped(bar.value)), driverless=without_f)
+
+    return summary
 
 
 def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Tensor) -> Iterator[Sampler]:

@@ -10,7 +10,7 @@ from deepkac.dynamics.grids import even_times
 from deepkac.pde.answer import PathAnswer
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.blocks import FeedForward, Recurrent, StackedFeedForward
-from deepkac.pde.networks.settings import DESIGNS, Design
+from deepkac.pde.networks.settings import DESIGNS, Design, Network
 from deepkac.pde.networks.units import Units
 
 _Y0_PACE = 3  # Adam moves a parameter by about its rate a step, and Y₀ has further to go than any weight
@@ -22,32 +22,16 @@ class SteeredPaths(PathAnswer):
     The per-step family has no network at the first date, where X is x0: its Z₀ is a parameter.
     """
 
-    def __init__(
-        self,
-        equation: Equation,
-        *,
-        name: str,
-        dates: int,
-        width: int,
-        depth: int,
-        activation: str,
-        scaled: bool,
-    ) -> None:
-        settings = {
-            "dates": dates,
-            "width": width,
-            "depth": depth,
-            "activation": activation,
-            "scaled": scaled,
-        }
-        super().__init__(equation, name=name, **settings)
+    def __init__(self, equation: Equation, *, name: str, dates: int, scaled: bool, **shape: Any) -> None:
+        super().__init__(equation, name=name, dates=dates, scaled=scaled, **shape)
         self.design, self.scaled, self.units = DESIGNS[name], scaled, Units(equation)
         self.register_buffer("dates", even_times(equation, 0.0, dates))
         self.start = nn.Parameter(torch.zeros(()))
         self.first_control = None
         if self.design.family == "per_step":
             self.first_control = nn.Parameter(torch.empty(equation.noise_dim).uniform_(-0.1, 0.1))
-        self.network = _build(self.design, equation, dates, width, depth, activation, scaled)
+        self.network = _build(self.design, equation, dates, Network(**shape), scaled)
+        self.by_dates = self.design.sees_y or "factory" in shape  # otherwise all dates go in one batch
         self.to(equation.x0)
 
     def start_at(self, y0: Tensor) -> None:
@@ -62,7 +46,7 @@ class SteeredPaths(PathAnswer):
 
     @torch.no_grad()
     def along(self, x: Tensor, dw: Tensor) -> tuple[Tensor, Tensor]:
-        if self.design.sees_y:
+        if self.by_dates:
             y, z = self._date_by_date(x, dw)
             return torch.stack(y), torch.stack(z)
         controls = self._all_controls(x, learning=False)
@@ -70,7 +54,7 @@ class SteeredPaths(PathAnswer):
 
     def final_y(self, x: Tensor, dw: Tensor) -> Tensor:
         """Y_T (B,), with its gradient in the weights."""
-        if self.design.sees_y:
+        if self.by_dates:
             return self._date_by_date(x, dw)[0][-1]
         z = self._all_controls(x, learning=True)
         gains, h = dot(z, dw), self.equation.horizon / len(dw)
@@ -156,19 +140,17 @@ class SteeredPaths(PathAnswer):
         return (self._z(self.first_control) if self.scaled else self.first_control).expand(count, -1)
 
 
-def _build(
-    design: Design, equation: Equation, dates: int, width: int, depth: int, activation: str, scaled: bool
-) -> nn.Module:
+def _build(design: Design, equation: Equation, dates: int, network: Network, scaled: bool) -> nn.Module:
     inputs, outputs = equation.dim + (design.family != "per_step") + 2 * design.sees_y, equation.noise_dim
-    shape: dict[str, Any] = {"width": width, "depth": depth, "activation": activation}
     if design.family == "lstm":
+        width, depth, activation = network.sizes.values()
         recurrent = 1 if design.hybrid else depth
         head = FeedForward(width, outputs, width=width, depth=depth - recurrent, activation=activation)
         return Recurrent(inputs, head, width=width, depth=recurrent, residual=design.residual)
     if design.family == "merged":
-        return FeedForward(inputs, outputs, shortcut=design.shortcut, residual=design.residual, **shape)
-    if design.sees_y:
-        return nn.ModuleList(FeedForward(inputs, outputs, residual=True, **shape) for _ in range(dates - 1))
+        return network.block(inputs, outputs, shortcut=design.shortcut, residual=design.residual)
+    if design.sees_y or network.factory:
+        return nn.ModuleList(network.block(inputs, outputs, residual=True) for _ in range(dates - 1))
     return StackedFeedForward(
-        dates - 1, inputs, outputs, normalised=design.normalised, random_start=not scaled, **shape
+        dates - 1, inputs, outputs, normalised=design.normalised, random_start=not scaled, **network.sizes
     )

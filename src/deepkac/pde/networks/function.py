@@ -1,13 +1,16 @@
 """A structured network as a function u(t, x), in the equation's own units."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from deepkac.core.calculus import value_and_gradient
 from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.equation import Equation
-from deepkac.pde.networks.coordinates import Coordinates
+from deepkac.pde.networks.outside import OutsideNetwork
 from deepkac.pde.networks.structured import StructuredNetwork
+from deepkac.pde.pilot.coordinates import Coordinates
 from deepkac.pde.pilot.survey import Pilot
 
 
@@ -28,19 +31,18 @@ class StructuredFunction(SmoothAnswer):
         *,
         rough: bool,
         faded: bool,
-        width: int,
-        depth: int,
         events: list[list[float]] | None = None,
+        **shape: Any,
     ) -> None:
-        super().__init__(equation, rough=rough, faded=faded, width=width, depth=depth, events=events)
+        """`shape` is a `width` and a `depth`, or a user's `factory`."""
+        super().__init__(equation, rough=rough, faded=faded, events=events, **shape)
         self.rough, self.faded, self.coordinates = rough, faded, Coordinates(equation)
-        self.network = StructuredNetwork(
-            equation.dim,
-            rough=rough,
-            logarithmic=self.coordinates.logarithmic,
-            width=width,
-            depth=depth,
-            events=events,
+        self.network = (
+            OutsideNetwork(shape["factory"], equation.dim, rough=rough, events=events)
+            if "factory" in shape
+            else StructuredNetwork(
+                equation.dim, rough=rough, logarithmic=self.coordinates.logarithmic, events=events, **shape
+            )
         ).to(equation.device, torch.float32)
         self.register_buffer("g_mean", equation.x0.new_zeros(()))
         self.register_buffer("scale", equation.x0.new_ones(()))

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from deepkac.dynamics.grids import even_times
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.equation import Equation
-from deepkac.pde.networks.blocks import FeedForward
-from deepkac.pde.networks.settings import VALUE_ONLY
+from deepkac.pde.networks.settings import VALUE_ONLY, Network
 from deepkac.pde.networks.units import Units
 
 
@@ -18,8 +17,9 @@ class ValueAndSlope(nn.Module):
 
     def __init__(self, dim: int, *, name: str, **shape: Any) -> None:
         super().__init__()
-        self.first = FeedForward(dim + 1, 1 + dim * (name == "shared"), residual=True, **shape)
-        self.second = FeedForward(dim + 1, dim, residual=True, **shape) if name == "separate" else None
+        network = Network(**shape)
+        self.first = network.block(dim + 1, 1 + dim * (name == "shared"), residual=True)
+        self.second = network.block(dim + 1, dim, residual=True) if name == "separate" else None
         self.differentiates = name in ("autodiff", VALUE_ONLY)
 
     def value(self, units: Units, inputs: Tensor) -> Tensor:

@@ -1,10 +1,15 @@
 """The networks on offer, and a user's choice among them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
-from deepkac.core.checks import whole_number
-from deepkac.core.errors import choose
+lazy from torch.nn import Module
+
+from deepkac.core.checks import require_factory, whole_number
+from deepkac.core.errors import InputError, choose
+lazy from deepkac.pde.networks.blocks import FeedForward
+lazy from deepkac.pde.networks.outside import made_by
 
 ACTIVATIONS = ("relu", "elu", "silu", "tanh")  # as torch.nn.functional names them
 VARIANTS = ("autodiff", "shared", "separate")
@@ -40,12 +45,25 @@ DESIGNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
-    """A network by `name`, with `depth` hidden layers of `width` units. None leaves it to the solver."""
+    """A choice of network: a built-in one by its name and sizes, or your own. None leaves it to the solver.
+
+    A `Network` is itself a factory: `network(inputs, outputs)` builds a module from (B, inputs) to
+    (B, outputs).
+
+    Attributes:
+        name: One of the solver's designs. With a `factory` it says how the solver uses your module.
+        width: The units in each hidden layer.
+        depth: The number of hidden layers.
+        activation: "relu", "elu", "silu" or "tanh".
+        factory: Called as `factory(inputs, outputs)` with two sizes, it returns an `nn.Module`. Solvers also
+            take a bare factory as their `network`.
+    """
 
     name: str | None = None
     width: int | None = None
     depth: int | None = None
     activation: str | None = None
+    factory: Callable[[int, int], Module] | None = None
 
     def __post_init__(self) -> None:
         for size, most in (("width", 8192), ("depth", 64)):
@@ -53,12 +71,49 @@ class Network:
                 object.__setattr__(self, size, whole_number(size, getattr(self, size), most=most))
         if self.activation is not None:
             choose("activation", self.activation, dict.fromkeys(ACTIVATIONS))
+        if self.factory is not None:
+            require_factory("network", self.factory, "factory(inputs, outputs) -> nn.Module")
+            if self.width or self.depth or self.activation:
+                raise InputError("A factory sets its own sizes. Leave out `width`, `depth` and `activation`.")
 
-    def completed(self, dim: int, *, depth: int, activation: str, width: int | None = None) -> dict[str, Any]:
-        """All four settings, with these defaults. The default width is 2d, kept between 32 and 256."""
-        return {
-            "name": self.name,
-            "width": self.width or width or min(max(2 * dim, 32), 256),
-            "depth": self.depth or depth,
-            "activation": self.activation or activation,
-        }
+    @classmethod
+    def of(cls, choice: NetworkChoice) -> Network:
+        """From whatever a solver takes as its `network`."""
+        if isinstance(choice, Network):
+            return choice
+        return cls(name=choice) if isinstance(choice, str | None) else cls(factory=choice)
+
+    def __call__(self, inputs: int, outputs: int) -> Module:
+        if self.name is not None:
+            raise InputError(f"This solver has no network {self.name!r}. Give sizes, or a factory.")
+        return self.completed(inputs, depth=3, activation="silu").block(inputs, outputs, residual=True)
+
+    def completed(self, dim: int, *, depth: int, activation: str, width: int | None = None) -> Network:
+        """With these defaults for what is left open. The default width is 2d, kept between 32 and 256."""
+        if self.factory is not None:
+            return self
+        return replace(
+            self,
+            width=self.width or width or min(max(2 * dim, 32), 256),
+            depth=self.depth or depth,
+            activation=self.activation or activation,
+        )
+
+    def block(self, inputs: int, outputs: int, **layout: bool) -> Module:
+        """The factory's module, or else a feed-forward one with this `layout`."""
+        if self.factory is not None:
+            return made_by(self.factory, inputs, outputs)
+        return FeedForward(inputs, outputs, **self.sizes, **layout)
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The width, the depth and the activation."""
+        return {"width": self.width, "depth": self.depth, "activation": self.activation}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments that are not None."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+type NetworkChoice = Network | str | Callable[[int, int], Module] | None

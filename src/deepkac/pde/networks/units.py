@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from deepkac.pde.equation import Equation
-from deepkac.pde.networks.coordinates import Coordinates
+from deepkac.pde.pilot.coordinates import Coordinates
 from deepkac.pde.pilot.survey import Pilot
 
 

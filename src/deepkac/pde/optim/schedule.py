@@ -1,12 +1,15 @@
 """An optimizer's steps, at a scheduled learning rate."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from inspect import Parameter, signature
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from deepkac.core.errors import NumericalError
+from deepkac.core.errors import InputError, NumericalError
+from deepkac.core.outside import name_of, plain_keywords
 from deepkac.core.ranks import mean_over_ranks
 from deepkac.pde.optim.settings import Optimizer
 from deepkac.pde.optim.soap import SoapOptimizer
@@ -25,26 +28,59 @@ class Schedule(nn.Module):
 
     def __init__(self, settings: Optimizer) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.rate = settings, settings.learning_rate  # a solver may set a rate that is open
         self.register_buffer("total_loss", torch.zeros(()))
         self.restart()
 
-    def optimizer(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
-        """Its rate is zero until `step` sets it."""
-        if self.settings.name == "soap":
-            return SoapOptimizer(parameters, 0.0)
-        return torch.optim.Adam(parameters, 0.0, fused=True)
+    def configure(self, weights: list[Tensor]) -> dict[str, Any]:
+        """Build the optimizer and any scheduler, and return them as Lightning takes them."""
+        name, factory, schedule = self.settings.name, self.settings.factory, self.settings.schedule
+        if factory is not None:
+            self.optimizer = _built("optimizer", factory, weights, torch.optim.Optimizer)
+        elif name == "soap":
+            self.optimizer = SoapOptimizer(weights, self.rate or 0.0)
+        else:
+            self.optimizer = torch.optim.Adam(weights, self.rate or 0.0, fused=True)
+        self.rates = [group.get("lr") for group in self.optimizer.param_groups]
+        self.scheduler = (
+            _built("schedule", schedule, self.optimizer, LRScheduler) if callable(schedule) else None
+        )
+        closure = signature(self.optimizer.step).parameters.get("closure")
+        self.needs_closure = closure is not None and closure.default is Parameter.empty  # as L-BFGS does
+        return {"optimizer": self.optimizer} | ({"lr_scheduler": self.scheduler} if self.scheduler else {})
 
-    def step(self, optimizer: torch.optim.Optimizer, loss: Tensor, done: int, total: int) -> None:
-        """Step number `done` of `total`, after the backward pass."""
-        factor = self.history["factor"]
-        if self.settings.schedule == "decay":
-            factor = min(1, (done + 1) / _WARM_UP_STEPS) * (1 - done / total) ** 1.5
-        assert self.settings.learning_rate is not None
-        optimizer.param_groups[0]["lr"] = self.settings.learning_rate * factor
-        optimizer.step()
-        self.total_loss += loss.detach()
+    def step(self, evaluate: Callable[[], Tensor], done: int, total: int) -> Tensor:
+        """Step number `done` of `total`. `evaluate` sets the gradients and gives the loss, as this does."""
+        if self.settings.schedule in ("halving", "decay"):
+            factor = self.history["factor"]
+            if self.settings.schedule == "decay":
+                factor = min(1, (done + 1) / _WARM_UP_STEPS) * (1 - done / total) ** 1.5
+            for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+                group["lr"] = rate * factor
+        if self.needs_closure:
+            loss = self.optimizer.step(lambda: mean_over_ranks(evaluate()))
+        else:
+            loss = evaluate()
+            self.optimizer.step()
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(float(mean_over_ranks(loss)))
+        elif self.scheduler is not None:
+            self.scheduler.step()
+        return loss
+
+    def watch(self, loss: Tensor) -> None:
+        self.total_loss += loss
         self.history["count"] += 1
+
+    def described(self) -> dict[str, Any]:
+        """The settings that were used, as plain values."""
+        settings = self.settings
+        return {
+            "name": settings.name or type(self.optimizer).__name__,
+            "learning_rate": self.rates[0],
+            "schedule": name_of(settings.schedule) if callable(settings.schedule) else settings.schedule,
+            "patience": settings.patience,
+        } | plain_keywords(settings.factory)
 
     def review(self) -> None:
         """Raise if training has diverged, and halve the rate if that is due. It waits for the device."""
@@ -70,3 +106,18 @@ class Schedule(nn.Module):
 
     def set_extra_state(self, state: Any) -> None:
         self.history = dict(state)
+
+
+def _built(role: str, factory: Callable[[Any], Any], argument: Any, kind: type) -> Any:
+    wanted = f"It is called with the {'parameters' if role == 'optimizer' else 'optimizer'} alone"
+    wanted += f", and must return a torch {kind.__name__}."
+    try:
+        made = factory(argument)
+    except Exception as error:
+        raise InputError(
+            f"The {role} {name_of(factory)} cannot be built. {wanted}\n"
+            f"It raised {type(error).__name__}: {error}"
+        ) from error
+    if not isinstance(made, kind):
+        raise InputError(f"The {role} {name_of(factory)} returned a {type(made).__name__}. {wanted}")
+    return made

@@ -3,6 +3,8 @@
 Each function takes paths (N + 1, B, ·).
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -20,6 +22,14 @@ def terminal_smoothness(equation: Equation, x: Tensor) -> Smoothness:
     if smoothness(equation.g, (x[0, ::4], x[1, ::4])) == Smoothness.JUMPS:
         met = Smoothness.JUMPS
     return max(met, smoothness(equation.g, (x[-1], beyond)))
+
+
+def smoothness_on_paths(function: Callable[[Tensor, Tensor], Tensor], t: Tensor, x: Tensor) -> Smoothness:
+    """That of a function of (t, x), on every step of the paths and from their later points outwards."""
+    steps = ((part[:-1].flatten(0, 1), part[1:].flatten(0, 1)) for part in (t, x))
+    return max(
+        smoothness(function, *steps), smoothness(function, (t[-3], t[-2]), (x[-3], _stretched(x[-2], 2.0)))
+    )
 
 
 def driver_jumps(equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> bool:

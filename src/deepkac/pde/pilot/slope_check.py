@@ -21,9 +21,9 @@ def mend_slopes(equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor) 
     The arguments are f's, at B points. The network's u holds g and is differentiated twice, which
     differences are too coarse for, so such a g must be solved without its slope.
     """
-    noise, y_scale = equation.noise(0, "slopes"), _scale(y)
+    noise, y_scale = equation.noise(0, "slopes"), scale_of(y)
     z_scale = torch.maximum(z.std(0), y_scale / (equation.horizon * equation.noise_dim) ** 0.5)
-    scales = {1: _scale(x), 2: y_scale, 3: z_scale}
+    scales = {1: scale_of(x), 2: y_scale, 3: z_scale}
     rows = (noise.uniform(max(32, min(512, 8192 // equation.dim))) * (len(t) - 1)).long()
     t, x, y, z = t[rows], x[rows], y[rows], z[rows]
     if equation.dim <= _MOST_COORDINATES:
@@ -32,7 +32,7 @@ def mend_slopes(equation: Equation, t: Tensor, x: Tensor, y: Tensor, z: Tensor) 
         index: scale
         for index, scale in scales.items()
         if (index > 1 or equation.dim <= _MOST_COORDINATES)
-        and _misleads_in(equation.f, [t, x, y, z], index, scale, noise)
+        and misleads_in(equation.f, [t, x, y, z], index, scale, noise)
     }
     if wrong:
         equation.f.mended = Differenced(equation.f.given, wrong)
@@ -43,17 +43,17 @@ def _mend_process(equation: Equation, t: Tensor, x: Tensor, scale: Tensor, noise
     if not isinstance(process := equation.process, Diffusion):
         return
     weights, dw = noise.normal(equation.dim) / scale, noise.normal(equation.noise_dim)
-    if _misleads_in(lambda t, x: dot(process.mu(t, x), weights), [t, x], 1, scale, noise):
+    if misleads_in(lambda t, x: dot(process.mu(t, x), weights), [t, x], 1, scale, noise):
         process.drift = Differenced(process.drift, {1: scale})
 
     def shock(t: Tensor, x: Tensor) -> Tensor:
         return dot(process.dispersion(t, x).times(dw.expand(len(x), -1)), weights)
 
-    if _misleads_in(shock, [t, x], 1, scale, noise):
+    if misleads_in(shock, [t, x], 1, scale, noise):
         process.diffusion = Differenced(process.diffusion, {1: scale})
 
 
-def _misleads_in(
+def misleads_in(
     function: Callable[..., Tensor], arguments: list[Tensor], index: int, scale: Tensor, noise: Noise
 ) -> bool:
     def of_one(points: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ def _misleads_in(
     return misleads(of_one, arguments[index], scale, noise, nan_too=True)
 
 
-def _scale(values: Tensor) -> Tensor:
+def scale_of(values: Tensor) -> Tensor:
     """How much each column varies, whatever its tails; if it does not, its size; failing that, one."""
     spread, size = (values - values.median(0).values).abs().mean(0), values.abs().mean(0)
     return spread.where(spread > 0, size + (size == 0))

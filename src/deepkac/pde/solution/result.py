@@ -27,8 +27,8 @@ from deepkac.pde.nesting import (
 from deepkac.pde.pilot.survey import Traits, pilot_from
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution import storage
+from deepkac.pde.solution.outside import outside_part
 from deepkac.pde.solution.points import batch_of, in_chunks
-from deepkac.pde.transforms.logarithm import as_solved
 
 
 class ToleranceError(NumericalError):
@@ -41,12 +41,20 @@ class ToleranceError(NumericalError):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Solution:
-    """`value` is u(0, x0) with a 95% interval. `raw_value` is the method's own, before the correction.
+    """What `solve` and `assess` return.
 
     `u`, `grad` and `z` take t (B,) or one number, and x (B, d) or one point (d,), as tensors, arrays or
     numbers. They return tensors on the solve's device, without the batch axis for one point, and can be
     differentiated in t and x. Away from where the solver was trained they raise an `ExtrapolationError`,
-    unless told to `extrapolate`. `accuracy` states their errors; it is None if the method gives one point.
+    unless told to `extrapolate`.
+
+    Attributes:
+        value: u(0, x0), corrected, with a 95% interval.
+        raw_value: The method's own u(0, x0), before the correction.
+        driverless_value: The value with f = 0, which shows how much f matters.
+        accuracy: The stated errors of `u` and `z`, or None if the method gives one point.
+        seconds: The time of the whole solve.
+        diagnostics: The parts of the half-width, and the work behind it.
     """
 
     value: Estimate
@@ -71,7 +79,7 @@ class Solution:
         return self.answer.gives
 
     def u(self, t: Any, x: Any, *, extrapolate: bool = False) -> Tensor:
-        """(B,)."""
+        """The learned u, (B,)."""
         return self._evaluated(t, x, self._u, extrapolate)
 
     def grad(self, t: Any, x: Any, *, extrapolate: bool = False) -> Tensor:
@@ -108,7 +116,7 @@ class Solution:
             return Estimate.around(float(equation.g(places)), 0.0)
         start, place, steps = float(times), places[0].clone(), self.traits.process_steps
         with probing():
-            pilot = pilot_from(as_solved(function).equation, steps, start, place, seed)
+            pilot = pilot_from(function.solved.equation, steps, start, place, seed)
         inherited = inherited_error(equation, pilot.t[::2, 0], pilot.x[::2, :64])
         try:
             with probing():
@@ -123,13 +131,15 @@ class Solution:
         return value.widened(inherited)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, which `load` opens. An older file is replaced only once the new one is whole."""
         storage.write(path, vars(self))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """A catalogue equation is made of closures, so its solution is pickled as it is saved: by name."""
         if self.recipe is None:
             return super().__reduce_ex__(protocol)
-        return _unpickled, (storage.to_bytes(vars(self)), self.answer.equation.device)
+        parts = {outside.keyword: outside.part} if (outside := outside_part(self.answer)) else {}
+        return _unpickled, (storage.to_bytes(vars(self)), self.answer.equation.device, parts)
 
     def __repr__(self) -> str:
         gives = f"{self.gives}, with {self.accuracy}" if self.accuracy else self.gives
@@ -194,15 +204,33 @@ class Solution:
 
 @torch.inference_mode(False)
 def load(
-    path: str | os.PathLike[str], pde: PDE | None = None, *, device: str | torch.device | None = None
+    path: str | os.PathLike[str],
+    pde: PDE | None = None,
+    *,
+    device: str | torch.device | None = None,
+    solver: Any = None,
+    network: Any = None,
+    u: Any = None,
 ) -> Solution:
-    """A saved solution. A file holds no code, so give its `pde` again, unless that is from the catalogue."""
-    return Solution(**storage.read(path, pde, device))
+    """Open a saved solution. A file holds no code, so whatever was your own must be given again.
+
+    Args:
+        path: The file.
+        pde: The equation, unless it is from the catalogue.
+        device: By default, that of x0.
+        solver: Your own solver: an instance, or its class if its settings were plain keywords.
+        network: Your own network's factory, if a built-in solver trained it.
+        u: The function or module that was assessed. A module's copy gets the saved weights.
+
+    Raises:
+        InputError: The file is damaged, or was made for another equation or with other code.
+    """
+    return Solution(**storage.read(path, pde, device, {"solver": solver, "network": network, "u": u}))
 
 
 @torch.inference_mode(False)
-def _unpickled(data: bytes, device: torch.device) -> Solution:
-    return Solution(**storage.from_bytes(data, device))
+def _unpickled(data: bytes, device: torch.device, parts: dict[str, Any]) -> Solution:
+    return Solution(**storage.from_bytes(data, device, parts))
 
 
 def _graphed_gradient(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

@@ -12,10 +12,12 @@ from torch import Tensor
 
 from deepkac.core.errors import InputError
 from deepkac.core.estimate import Estimate
+from deepkac.core.outside import name_of
 from deepkac.core.precision import full_precision
 from deepkac.core.storage import torch_files
 from deepkac.core.storage.envelope import Format
 from deepkac.core.storage.fingerprint import first_difference, part_name
+from deepkac.pde.answer import Answer
 from deepkac.pde.appraisal.accuracy import Accuracy
 from deepkac.pde.appraisal.appraise import appraise
 from deepkac.pde.appraisal.support import Support, Tube
@@ -26,6 +28,7 @@ from deepkac.pde.pilot.precision import equation_for
 from deepkac.pde.pilot.preflight import check_functions
 from deepkac.pde.pilot.survey import Traits
 from deepkac.pde.problem import PDE
+from deepkac.pde.solution.outside import given_again, outputs_at, outside_part
 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
@@ -43,7 +46,9 @@ _ANSWERS = {
     "PlainFunction": "networks.plain",
     "DatedFunctions": "networks.plain",
     "SteeredPaths": "networks.controls",
-    "SampledValue": "solvers.multilevel_picard",
+    "SampledValue": "answer",
+    "GivenFunction": "given",
+    "SmoothGivenFunction": "given",
 }
 _PLAIN_FIELDS = ("raw_value", "seconds", "diagnostics", "recipe")
 _RECORDS = {"value": Estimate, "driverless_value": Estimate, "traits": Traits}
@@ -51,12 +56,24 @@ _RECORDS = {"value": Estimate, "driverless_value": Estimate, "traits": Traits}
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
     """Save the fields of a `Solution`."""
-    torch_files.save(path, FORMAT, _packed(fields))
+    content, answer = _packed(fields), fields["answer"]
+    if (outside := outside_part(answer)) and outside.keyword == "solver":
+        try:
+            _unpacked(content, "It", answer.equation, {"solver": outside.part})
+        except InputError as error:
+            raise InputError(
+                f"{name_of(outside.part)} keeps part of what it learned where a file cannot hold it. Keep it "
+                "in tensors and numbers, or in modules that `prepare` builds."
+            ) from error
+    torch_files.save(path, FORMAT, content)
 
 
-def read(path: str | os.PathLike[str], pde: PDE | None, device: str | torch.device | None) -> dict[str, Any]:
+def read(
+    path: str | os.PathLike[str], pde: PDE | None, device: str | torch.device | None, parts: dict[str, Any]
+) -> dict[str, Any]:
     """The fields of a `Solution`, once the file is known to be whole and to belong to this equation."""
-    return _unpacked(_content(Path(path)), os.fspath(path), pde, device)
+    content, source = _content(Path(path)), os.fspath(path)
+    return _unpacked(content, source, _equation(content, source, pde, device), parts)
 
 
 def to_bytes(fields: dict[str, Any]) -> bytes:
@@ -65,23 +82,23 @@ def to_bytes(fields: dict[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
-def from_bytes(data: bytes, device: torch.device) -> dict[str, Any]:
-    content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-    return _unpacked(content, "This solution", None, device)
+def from_bytes(data: bytes, device: torch.device, parts: dict[str, Any]) -> dict[str, Any]:
+    content, source = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True), "This solution"
+    return _unpacked(content, source, _equation(content, source, None, device), parts)
 
 
 @full_precision()
 @probing()
 def _packed(fields: dict[str, Any]) -> dict[str, Any]:
     answer, accuracy, probes = fields["answer"], fields["accuracy"], fields["probes"]
+    saved = {"kind": type(answer).__name__, "settings": answer.settings, "state": dict(answer.state_dict())}
+    if outside := outside_part(answer):
+        saved["settings"] = answer.settings | {outside.setting: None}
+        saved["outside"] = outside.record() | {"outputs": outputs_at(answer, probes)}
     return {
         **{name: fields[name] for name in _PLAIN_FIELDS},
         **{name: astuple(fields[name]) for name in _RECORDS},
-        "answer": {
-            "kind": type(answer).__name__,
-            "settings": answer.settings,
-            "state": dict(answer.state_dict()),
-        },
+        "answer": saved,
         "accuracy": accuracy and asdict(accuracy),
         "tubes": [[part.clone() for part in tube] for tube in fields["support"].tubes],
         "probes": probes,
@@ -91,29 +108,58 @@ def _packed(fields: dict[str, Any]) -> dict[str, Any]:
 
 @full_precision()
 @probing()
-def _unpacked(
+def _equation(
     content: dict[str, Any], source: str, pde: PDE | None, device: str | torch.device | None
-) -> dict[str, Any]:
+) -> Equation:
     if pde is None:
         if content["recipe"] is None:
             raise InputError(f"{source} solves an equation of your own. Give it too: load(path, pde).")
         pde = resolve_name("deepkac.pde.catalogue:rebuild")(content["recipe"])
-    equation, saved = equation_for(pde, device), content["answer"]
+    equation = equation_for(pde, device)
     check_functions(equation)
     if difference := _difference(equation, content):
         raise InputError(
             f"{source} solves another equation: its {part_name(difference)} differs. Give the equation that "
             "was solved, or solve this one."
         )
+    return equation
+
+
+def _answer(content: dict[str, Any], source: str, equation: Equation, parts: dict[str, Any]) -> Answer:
+    saved = content["answer"]
+    settings, outside = saved["settings"], saved.get("outside")
+    if outside:
+        settings = settings | {outside["setting"]: given_again(outside, parts, equation, source)}
     with equation.noise(0).as_default():  # building a network must not use up the caller's random numbers
-        answer = resolve_name(f"deepkac.pde.{_ANSWERS[saved['kind']]}:{saved['kind']}")(
-            equation, **saved["settings"]
-        )
-    answer.load_state_dict(saved["state"])
+        answer = resolve_name(f"deepkac.pde.{_ANSWERS[saved['kind']]}:{saved['kind']}")(equation, **settings)
+    answer.to(equation.device).eval()
+    if not outside:
+        answer.load_state_dict(saved["state"])
+        return answer
+    mismatch = InputError(
+        f"The {outside['keyword']} that was given is not the one that made {source}. Give {outside['name']}, "
+        "with the settings that it had."
+    )
+    try:
+        answer.load_state_dict(saved["state"])
+        outputs = outputs_at(answer, content["probes"])
+    except Exception as error:
+        raise mismatch from error
+    if first_difference(outside["outputs"], outputs):
+        raise mismatch
+    return answer
+
+
+@full_precision()
+@probing()
+def _unpacked(
+    content: dict[str, Any], source: str, equation: Equation, parts: dict[str, Any]
+) -> dict[str, Any]:
+    answer = _answer(content, source, equation, parts)
     fields = {
         **{name: content[name] for name in _PLAIN_FIELDS},
         **{name: kind(*content[name]) for name, kind in _RECORDS.items()},
-        "answer": answer.to(equation.device).eval(),
+        "answer": answer,
     }
     if content["tubes"] is None:
         return fields | appraise(answer, fields["value"], fields["traits"], "quick", 0)

@@ -1,6 +1,7 @@
 """Deep backward dynamic programming, DBDP (Huré, Pham and Warin, 2020)."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,22 +14,21 @@ from deepkac.core.ranks import rank
 from deepkac.dynamics.grids import increments, subdivided, substeps_for
 from deepkac.dynamics.rollout import advance, simulate
 from deepkac.pde.effort import batch_factor
-from deepkac.pde.equation import Equation
 from deepkac.pde.networks.plain import DatedFunctions
-from deepkac.pde.networks.settings import Network
-from deepkac.pde.optim.settings import Optimizer
+from deepkac.pde.networks.settings import NetworkChoice
+from deepkac.pde.optim.settings import Optimizer, OptimizerChoice
+from deepkac.pde.optim.spikes import SpikeGuard
 from deepkac.pde.solvers.base import Job
-from deepkac.pde.solvers.descent import DescentSolver
-from deepkac.pde.solvers.limits import refuse_region, require_room, require_weights
+from deepkac.pde.solvers.deep import DeepSolver
+from deepkac.pde.solvers.limits import require_room
 from deepkac.pde.solvers.options import checked_network, checked_options
 
 _STEPS_PER_DATE = {"quick": 160, "default": 500, "thorough": 1500}
 _DATES = {"quick": 20, "default": 30, "thorough": 60}
-_OPTIMIZER = Optimizer(name="adam", learning_rate=1e-2, schedule="decay")
 _COLD_START = 6  # the date next to T has no network to start from, and takes this many dates' steps
 
 
-class Backward(DescentSolver):
+class Backward(DeepSolver):
     """From T back to 0, minimises E(uₖ₊₁(Xₖ₊₁) − (uₖ − f·h + zₖ·ΔW))² on each date, from the last's weights.
 
     With the network "shared" or "separate", z is an output (DBDP1); with "autodiff" it is a derivative
@@ -36,21 +36,20 @@ class Backward(DescentSolver):
     `steps_per_date` and `dates` default by effort.
     """
 
+    _usual_optimizer = Optimizer(name="adam", learning_rate=1e-2, schedule="decay")
+
     def __init__(
         self,
         *,
-        network: Network | str | None = None,
-        optimizer: Optimizer | str | None = None,
+        network: NetworkChoice = None,
+        optimizer: OptimizerChoice = None,
         steps_per_date: int | None = None,
         batch: int | None = None,
         dates: int | None = None,
     ) -> None:
-        super().__init__(_OPTIMIZER.instead(optimizer), guarded=True)
-        self.network = checked_network("backward", network)
+        super().__init__(network=checked_network("backward", network), optimizer=optimizer)
+        self.guard = SpikeGuard()
         self.given = checked_options("backward", steps_per_date=steps_per_date, batch=batch, dates=dates)
-
-    def check(self, equation: Equation) -> None:
-        refuse_region(equation, "backward")
 
     def prepare(self, job: Job) -> None:
         equation, dates = job.equation, self.given.get("dates", _DATES[job.effort])
@@ -58,16 +57,15 @@ class Backward(DescentSolver):
         self.steps = (dates + _COLD_START - 1) * self.steps_per_date
         self.batch = self.given.get("batch", int(256 * batch_factor(equation)))
         self.substeps = substeps_for(dates, job.pilot.process_steps)
-        shape = self.network.completed(equation.dim, depth=2, activation="silu")
-        self.network = Network(**shape)
-        require_room(2 * self.substeps * self.batch * max(equation.dim, shape["width"]), "`batch`")
-        require_weights(shape, equation.dim, dates)
-        self.functions = DatedFunctions(equation, dates=dates, **shape)
+        self.network = self.network.completed(equation.dim, depth=2, activation="silu")
+        rows = 2 * self.substeps * self.batch
+        require_room(self.network, equation.dim, rows=rows, lower="`batch`", copies=dates)
+        self.functions = DatedFunctions(equation, dates=dates, **self.network.settings)
         self.functions.units.fit(job.pilot)
         self.learner = copy.deepcopy(self.functions.networks[-1])
         self.pool_date: int | None = None
 
-    def own_settings(self) -> dict[str, Any]:
+    def _settled(self) -> dict[str, Any]:
         return {
             "steps_per_date": self.steps_per_date,
             "batch": self.batch,
@@ -86,19 +84,26 @@ class Backward(DescentSolver):
             arrivals = simulate(equation, x.repeat(2, 1), times, torch.cat([dw, -dw], 1))[-1]
             up, down = functions.value_at(date + 1, arrivals).chunk(2)
         t, h = pair[0].expand(self.batch), equation.horizon / len(functions.networks)
-        y, gradient = self.learner.evaluate(functions.units, t, x)
-        z = equation.z(t, x, gradient)
-        # The mean square of a pair of residuals is that of their mean plus that of half their difference.
-        gaps = torch.stack(
-            [(up + down) / 2 - y + h * equation.f(t, x, y, z), (up - down) / 2 - dot(z, dw.sum(0))]
-        )
-        diagnostics = self.descend((gaps / functions.units.spread).square().sum() / self.batch, done, total)
+
+        def loss() -> Tensor:
+            y, gradient = self.learner.evaluate(functions.units, t, x)
+            z = equation.z(t, x, gradient)
+            # The mean square of a pair of residuals is that of their mean plus that of half their difference.
+            gaps = torch.stack(
+                [(up + down) / 2 - y + h * equation.f(t, x, y, z), (up - down) / 2 - dot(z, dw.sum(0))]
+            )
+            return (gaps / functions.units.spread).square().sum() / self.batch
+
+        diagnostics = {"loss": self.descend(loss, done, total)}
         if done == total - 1:
             functions.networks[date].load_state_dict(self.learner.state_dict())
         return diagnostics
 
-    def answer(self) -> DatedFunctions:
+    def learned(self) -> DatedFunctions:
         return self.functions
+
+    def _trained(self) -> Iterator[Tensor]:
+        return self.learner.parameters()
 
     def _place(self, step: int) -> tuple[int, int, int]:
         """The date that a step works on, the steps done there, and all that it gets."""

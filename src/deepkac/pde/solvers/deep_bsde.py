@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,21 +13,20 @@ from deepkac.dynamics.grids import substeps_for
 from deepkac.dynamics.processes import Process
 from deepkac.dynamics.rollout import paths_on
 from deepkac.pde.effort import batch_factor
-from deepkac.pde.equation import Equation
 from deepkac.pde.networks.controls import SteeredPaths
-from deepkac.pde.networks.settings import DESIGNS, Network
-from deepkac.pde.optim.settings import Optimizer
+from deepkac.pde.networks.settings import DESIGNS, NetworkChoice
+from deepkac.pde.optim.settings import Optimizer, OptimizerChoice
+from deepkac.pde.optim.spikes import SpikeGuard
 from deepkac.pde.solvers.base import Job
-from deepkac.pde.solvers.descent import DescentSolver
-from deepkac.pde.solvers.limits import refuse_region, require_room, require_weights
+from deepkac.pde.solvers.deep import DeepSolver
+from deepkac.pde.solvers.limits import require_room
 from deepkac.pde.solvers.options import checked_network, checked_options
 
 _STEPS = {"quick": 600, "default": 3000, "thorough": 15_000}
 _DATES = {"quick": 20, "default": 30, "thorough": 60}
-_OPTIMIZER = Optimizer(name="adam", schedule="decay")
 
 
-class DeepBSDE(DescentSolver):
+class DeepBSDE(DeepSolver):
     """Minimises E(Y_T − g(X_T))² over Y₀ and a network for Z, where Y steps by −f·h + Z·ΔW.
 
     `steps` and `dates` default by effort; `batch` is the paths in a step on each rank. Y₀ starts at E g(X_T),
@@ -37,26 +35,25 @@ class DeepBSDE(DescentSolver):
     from 32 to 256.
     """
 
+    _usual_optimizer = Optimizer(name="adam", schedule="decay")
+
     def __init__(
         self,
         *,
-        network: Network | str | None = None,
-        optimizer: Optimizer | str | None = None,
+        network: NetworkChoice = None,
+        optimizer: OptimizerChoice = None,
         steps: int | None = None,
         batch: int | None = None,
         dates: int | None = None,
         initial_value: Sequence[float] | None = None,
         original: bool = False,
     ) -> None:
-        super().__init__(_OPTIMIZER.instead(optimizer), guarded=not original)
-        self.network = checked_network("deep_bsde", network)
+        super().__init__(network=checked_network("deep_bsde", network), optimizer=optimizer)
+        self.guard = None if original else SpikeGuard()
         self.given = checked_options(
             "deep_bsde", steps=steps, batch=batch, dates=dates, initial_value=initial_value, original=original
         )
         self.original = original
-
-    def check(self, equation: Equation) -> None:
-        refuse_region(equation, "deep_bsde")
 
     def prepare(self, job: Job) -> None:
         equation, design = job.equation, DESIGNS[str(self.network.name)]
@@ -67,17 +64,16 @@ class DeepBSDE(DescentSolver):
         self.dates = dates = self.given.get("dates", _DATES[job.effort])
         self.substeps = 1 if self.original else substeps_for(dates, job.pilot.process_steps)
         width = equation.dim + 10 if self.original else None
-        shape = self.network.completed(equation.dim, depth=2, activation=design.activation, width=width)
-        self.network = Network(**shape)
-        require_room(
-            dates * self.substeps * self.batch * max(equation.dim, shape["width"]), "`batch` or `dates`"
+        self.network = self.network.completed(
+            equation.dim, depth=2, activation=design.activation, width=width
         )
-        require_weights(shape, equation.dim, dates if design.family == "per_step" else 1)
+        rows, copies = dates * self.substeps * self.batch, dates if design.family == "per_step" else 1
+        require_room(self.network, equation.dim, rows=rows, lower="`batch` or `dates`", copies=copies)
         # A network for each date sees little data. Without normalisation, the usual rate lets noise swamp Z.
         is_noisy = design.family == "per_step" and not (design.normalised or self.original)
-        rate = self.schedule.settings.learning_rate or (min(3e-3, 0.2 / shape["width"]) if is_noisy else 1e-2)
-        self.schedule.settings = replace(self.schedule.settings, learning_rate=rate)
-        self.learner = SteeredPaths(equation, dates=dates, scaled=not self.original, **shape)
+        usual_rate = min(3e-3, 0.2 / (self.network.width or 1)) if is_noisy else 1e-2
+        self.schedule.rate = self.schedule.rate or usual_rate
+        self.learner = SteeredPaths(equation, dates=dates, scaled=not self.original, **self.network.settings)
         self.sampled = copy.copy(equation)
         if self.original:
             self.sampled.process = _Euler(equation.process)
@@ -89,7 +85,7 @@ class DeepBSDE(DescentSolver):
             start = torch.lerp(low, high, torch.rand(())).to(start)
         self.learner.start_at(start)
 
-    def own_settings(self) -> dict[str, Any]:
+    def _settled(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("steps", "batch", "dates", "original")}
 
     def advance(self, step: int, noise: Noise) -> dict[str, Tensor]:
@@ -99,10 +95,13 @@ class DeepBSDE(DescentSolver):
                 equation, equation.x0.expand(self.batch, -1), learner.dates, self.substeps, noise
             )
             target = equation.g(x[-1])
-        misses = (learner.final_y(x, dw) - target) / learner.units.spread
-        return self.descend(misses.square().mean(), step, self.steps)
 
-    def answer(self) -> SteeredPaths:
+        def loss() -> Tensor:
+            return ((learner.final_y(x, dw) - target) / learner.units.spread).square().mean()
+
+        return {"loss": self.descend(loss, step, self.steps)}
+
+    def learned(self) -> SteeredPaths:
         return self.learner
 
 

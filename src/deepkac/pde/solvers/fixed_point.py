@@ -1,7 +1,6 @@
 """The tuned solver: the fixed-point iteration with labels along paths."""
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -9,18 +8,16 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from deepkac.core.noise import Noise
-from deepkac.pde.answer import FunctionAnswer
 from deepkac.pde.correction.residual import choose_probes
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.function import StructuredFunction
-from deepkac.pde.networks.settings import Network
-from deepkac.pde.optim.settings import Optimizer
+from deepkac.pde.networks.settings import NetworkChoice
+from deepkac.pde.optim.settings import Optimizer, OptimizerChoice
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
 from deepkac.pde.solvers.labels import Labels, labels_along_paths
 from deepkac.pde.solvers.options import checked_network, checked_options
-from deepkac.pde.transforms.logarithm import Exponential, LogEquation
 
 
 class _Budget(NamedTuple):
@@ -47,6 +44,7 @@ class FixedPoint(LabelFitting):
     """
 
     adapts = True
+    _usual_optimizer = Optimizer(name="soap")
     mean_weights: Tensor
 
     def __init__(
@@ -57,11 +55,10 @@ class FixedPoint(LabelFitting):
         nodes: int | None = None,
         fits: int | None = None,
         batch: int | None = None,
-        network: Network | str | None = None,
-        optimizer: Optimizer | str | None = None,
+        network: NetworkChoice = None,
+        optimizer: OptimizerChoice = None,
     ) -> None:
-        super().__init__(Optimizer(name="soap").instead(optimizer))
-        self.network = checked_network("fixed_point", network)
+        super().__init__(network=checked_network("fixed_point", network), optimizer=optimizer)
         self.given = checked_options(
             "fixed_point", steps=steps, paths=paths, nodes=nodes, fits=fits, batch=batch
         )
@@ -75,28 +72,25 @@ class FixedPoint(LabelFitting):
         self._plan(job, budget)
         # Pathwise labels for the gradient are far less noisy than those for u; likelihood ratios are not.
         self.gradient_weight = 1.0 if job.pilot.labels_by_ratio else 10.0
-        rate = self.schedule.settings.learning_rate or budget.learning_rate
-        self.schedule.settings = replace(self.schedule.settings, learning_rate=rate / (1 + job.cautious))
-        shape = self.network.completed(job.equation.dim, width=budget.width, depth=3, activation="silu")
-        self.network = Network(**shape)
+        self.schedule.rate = (self.schedule.rate or budget.learning_rate) / (1 + job.cautious)
+        self.network = self.network.completed(
+            job.equation.dim, width=budget.width, depth=3, activation="silu"
+        )
+        shape = {
+            key: value for key, value in self.network.settings.items() if key not in ("name", "activation")
+        }
         self.learner = StructuredFunction(
             job.equation,
             rough=job.pilot.rough or job.pilot.abrupt,
             faded=job.pilot.wild_start,
-            width=shape["width"],
-            depth=shape["depth"],
             events=_events(job.equation),
+            **shape,
         )
         self.learner.start_from(job.pilot)
         self.register_buffer("mean_weights", parameters_to_vector(self.learner.parameters()).detach())
 
-    def own_settings(self) -> dict[str, Any]:
+    def _settled(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("steps", "paths", "nodes", "fits", "batch")}
-
-    def answer(self) -> FunctionAnswer:
-        if isinstance(equation := self.learner.equation, LogEquation):
-            return Exponential(equation.original, sign=equation.sign, logarithm=self.learner)
-        return self.learner
 
     def labels(self, step: int, noise: Noise) -> Labels:
         strength = self.first_strength ** (1 - step / self.ramp_steps) if step < self.ramp_steps else 1.0

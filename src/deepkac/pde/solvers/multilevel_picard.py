@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from scipy.special import stdtrit
@@ -12,13 +13,11 @@ from deepkac.core.calculus import gradients
 from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.estimate import Estimate
 from deepkac.core.noise import Noise
-from deepkac.pde.answer import Answer
 from deepkac.pde.equation import Equation
-from deepkac.pde.networks.settings import Network
-from deepkac.pde.optim.settings import Optimizer
+from deepkac.pde.networks.settings import NetworkChoice
+from deepkac.pde.optim.settings import OptimizerChoice
 from deepkac.pde.pilot.survey import Pilot
 from deepkac.pde.solvers.base import Job, Solver
-from deepkac.pde.solvers.limits import refuse_region
 from deepkac.pde.solvers.malliavin import inner_mean, leap
 from deepkac.pde.solvers.options import checked_network, checked_options
 
@@ -28,24 +27,6 @@ _SIZES = {
     "thorough": {"levels": 6, "samples": 5, "replicates": 64},
 }
 _MOST_WORK = 1e12  # in normal draws, which is hours
-
-
-class SampledValue(Answer):
-    """A value that brings its own interval."""
-
-    numbers: Tensor
-
-    def __init__(self, equation: Equation) -> None:
-        super().__init__(equation)
-        self.register_buffer("numbers", torch.zeros(4, dtype=torch.float64))
-
-    @property
-    def estimate(self) -> Estimate:
-        mean, stderr, low, high = self.numbers.tolist()
-        return Estimate(mean, stderr, (low, high))
-
-    def raw_value(self) -> float:
-        return self.estimate.mean
 
 
 class MultilevelPicard(Solver):
@@ -66,19 +47,17 @@ class MultilevelPicard(Solver):
         levels: int | None = None,
         samples: int | None = None,
         replicates: int | None = None,
-        network: Network | str | None = None,
-        optimizer: Optimizer | str | None = None,
+        network: NetworkChoice = None,
+        optimizer: OptimizerChoice = None,
     ) -> None:
+        super().__init__()
         checked_network("multilevel_picard", network, optimizer)
         self.given = checked_options(
             "multilevel_picard", levels=levels, samples=samples, replicates=replicates
         )
 
-    def check(self, equation: Equation) -> None:
-        refuse_region(equation, "multilevel_picard")
-
     @torch.no_grad()
-    def run(self, job: Job) -> SampledValue:
+    def fit(self, job: Job) -> None:
         equation, sizes = job.equation, _SIZES[job.effort] | self.given
         _require_plain_sampling(job.pilot)
         levels, samples, replicates = sizes.values()
@@ -100,13 +79,15 @@ class MultilevelPicard(Solver):
             step_bias = 1.5 * abs(float((values - terms(2).sum(0)).mean()))
         stderr, quantile = float(values.std()) / math.sqrt(replicates), stdtrit(replicates - 1, 0.975)
         rounding = 4 * torch.finfo(equation.dtype).eps * float(found.abs().sum(0).mean())
-        estimate = Estimate.around(
+        self.estimate = Estimate.around(
             float(values.mean()), stderr, quantile=quantile, bias=bias + step_bias + rounding
         )
-        answer = SampledValue(equation)
-        answer.made_with = {"solver": sizes}
-        answer.numbers.copy_(answer.numbers.new_tensor([estimate.mean, estimate.stderr, *estimate.interval]))
-        return answer
+
+    def learned(self) -> Estimate:
+        return self.estimate
+
+    def _made_with(self) -> dict[str, dict[str, Any]]:
+        return {"solver": _SIZES[self.job.effort] | self.given}
 
 
 def _require_plain_sampling(pilot: Pilot) -> None:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from deepkac.core.checks import finite_number, positive_number, whole_number
 from deepkac.core.errors import InputError, choose
-from deepkac.pde.networks.settings import DESIGNS, VALUE_ONLY, VARIANTS, Network
-from deepkac.pde.optim.settings import Optimizer
+from deepkac.pde.networks.settings import DESIGNS, VALUE_ONLY, VARIANTS, Network, NetworkChoice
+from deepkac.pde.optim.settings import Optimizer, OptimizerChoice
 
 type Rule = Callable[[str, Any], Any]  # from an option's name and its value to the value that is used
 
@@ -103,11 +103,9 @@ def checked_options(solver: str, **options: Any) -> dict[str, Any]:
     }
 
 
-def checked_network(
-    solver: str, choice: Network | str | None, optimizer: Optimizer | str | None = None
-) -> Network:
+def checked_network(solver: str, choice: NetworkChoice, optimizer: OptimizerChoice = None) -> Network:
     """`choice` with its name filled in, if the solver trains anything."""
-    names, network = SOLVERS[solver].networks, choice if isinstance(choice, Network) else Network(name=choice)
+    names, network = SOLVERS[solver].networks, Network.of(choice)
     if not names:
         if network != Network() or optimizer not in (None, Optimizer()):
             raise InputError(f"The {solver} solver trains nothing. Leave out `network` and `optimizer`.")
@@ -117,4 +115,8 @@ def checked_network(
         raise InputError(f"The {solver} solver has no network {name!r}. Choose one of: {', '.join(names)}.")
     if name == "structured" and network.activation not in (None, "silu"):
         raise InputError("The structured network is differentiated twice, so its activation must be silu.")
+    if network.factory is not None and name.startswith("lstm"):
+        raise InputError(
+            f"The network {name} is recurrent, so it takes no factory. Choose a merged or per-step one."
+        )
     return replace(network, name=name)

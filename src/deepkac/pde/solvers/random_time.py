@@ -7,22 +7,19 @@ from torch import Tensor
 
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
-from deepkac.dynamics.rollout import sample_at
-from deepkac.pde.answer import Answer
 from deepkac.pde.effort import batch_factor
 from deepkac.pde.networks.plain import PlainFunction
-from deepkac.pde.networks.settings import Network
-from deepkac.pde.optim.settings import Optimizer
+from deepkac.pde.networks.settings import NetworkChoice
+from deepkac.pde.optim.settings import Optimizer, OptimizerChoice
 from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
 from deepkac.pde.solvers.labels import Labels
-from deepkac.pde.solvers.limits import require_room, require_weights
+from deepkac.pde.solvers.limits import require_room
 from deepkac.pde.solvers.options import checked_network, checked_options
 from deepkac.pde.solvers.random_time_labels import GammaTime, operator_at_random_times
 
 _ROUNDS = {"quick": 200, "default": 800, "thorough": 4000}
 _FINAL_SAMPLES = {"quick": 2**16, "default": 2**18, "thorough": 2**21}
-_OPTIMIZER = Optimizer(name="soap", learning_rate=1e-2)
 
 
 class RandomTimeFixedPoint(LabelFitting):
@@ -32,11 +29,13 @@ class RandomTimeFixedPoint(LabelFitting):
     application of the operator at (0, x0), with `final_samples` pairs. Sizes default by effort and device.
     """
 
+    _usual_optimizer = Optimizer(name="soap", learning_rate=1e-2)
+
     def __init__(
         self,
         *,
-        network: Network | str | None = None,
-        optimizer: Optimizer | str | None = None,
+        network: NetworkChoice = None,
+        optimizer: OptimizerChoice = None,
         rounds: int | None = None,
         points: int | None = None,
         n_inner: int | None = None,
@@ -44,8 +43,7 @@ class RandomTimeFixedPoint(LabelFitting):
         shape: float = 0.5,
         rate: float = 0.5,
     ) -> None:
-        super().__init__(_OPTIMIZER.instead(optimizer))
-        self.network = checked_network("fixed_point_random_time", network)
+        super().__init__(network=checked_network("fixed_point_random_time", network), optimizer=optimizer)
         sizes = {"rounds": rounds, "points": points, "n_inner": n_inner, "final_samples": final_samples}
         self.given = checked_options("fixed_point_random_time", **sizes, shape=shape, rate=rate)
 
@@ -58,28 +56,24 @@ class RandomTimeFixedPoint(LabelFitting):
         self.final_samples = self.given.get("final_samples", _FINAL_SAMPLES[job.effort])
         self.law = GammaTime(self.given["shape"], self.given["rate"] / equation.horizon)
         self.process_steps = job.pilot.process_steps
-        shape = self.network.completed(equation.dim, depth=3, activation="silu")
-        self.network = Network(**shape)
-        require_room(self.points * max(equation.dim, shape["width"]), "`points`")
-        require_weights(shape, equation.dim)
-        self.learner = PlainFunction(equation, **shape)
+        self.network = self.network.completed(equation.dim, depth=3, activation="silu")
+        require_room(self.network, equation.dim, rows=self.points, lower="`points`")
+        self.learner = PlainFunction(equation, **self.network.settings)
         self.learner.units.fit(job.pilot)
 
-    def own_settings(self) -> dict[str, Any]:
+    def _settled(self) -> dict[str, Any]:
         counts = {"points": self.points, "n_inner": self.n_inner, "final_samples": self.final_samples}
         return self.given | {"rounds": self.steps, **counts}
 
     def labels(self, step: int, noise: Noise) -> Labels:
-        equation = self.learner.equation
-        t = noise.uniform(self.points) * (0.9999 * equation.horizon)
-        x = sample_at(equation, t, self.process_steps, noise)
+        t, x = self.job.points(self.points, noise)
         return Labels(t, x, *self._operator(t, x, self.n_inner, noise), torch.ones_like(t))
 
-    def run(self, job: Job) -> Answer:
-        answer, x0 = super().run(job), job.equation.x0[None]
-        noise = job.equation.noise(job.seed, "final")
+    def fit(self, job: Job) -> None:
+        super().fit(job)
+        x0, noise = job.equation.x0[None], job.equation.noise(job.seed, "final")
+        self.learner.eval()
         self.learner.final_value.copy_(self._operator(x0.new_zeros(1), x0, self.final_samples, noise)[0][0])
-        return answer
 
     def _operator(self, t: Tensor, x: Tensor, n_inner: int, noise: Noise) -> tuple[Tensor, Tensor]:
         learner, steps = self.learner, self.process_steps

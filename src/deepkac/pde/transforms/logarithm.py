@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 
 from deepkac.core.calculus import dot
-from deepkac.pde.answer import FunctionAnswer
+from deepkac.core.errors import NumericalError
+from deepkac.core.estimate import Estimate
+from deepkac.pde.answer import Answer, FunctionAnswer, Transformed
+from deepkac.pde.correction.bar import ROUNDING
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.function import StructuredFunction
 from deepkac.pde.pilot.survey import Pilot
@@ -38,34 +41,39 @@ class LogEquation(Equation):
             region=original.region,
         )
         super().__init__(problem, original.device)
-        self.original, self.sign = original, sign
 
 
-class Exponential(FunctionAnswer):
+class Exponential(Transformed):
     """u = sign·eᵛ. Without the `logarithm` v, one is built from the `settings`, ready for saved weights."""
 
     def __init__(
-        self, equation: Equation, *, sign: float, logarithm: StructuredFunction | None = None, **settings: Any
+        self, equation: Equation, logarithm: Answer | None = None, *, sign: float, **settings: Any
     ) -> None:
         logarithm = logarithm or StructuredFunction(LogEquation(equation, sign), **settings)
+        assert isinstance(logarithm, FunctionAnswer)
         super().__init__(equation, sign=sign, **logarithm.settings)
         self.sign, self.logarithm = sign, logarithm
 
-    def evaluate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        v, gradient = self.logarithm.evaluate(t, x)
-        u = self.sign * v.exp()
-        return u, gradient.mul_(u[:, None])
+    @property
+    def solved(self) -> FunctionAnswer:
+        return self.logarithm
 
-    def value(self, t: Tensor, x: Tensor) -> Tensor:
-        return self.sign * self.logarithm.value(t, x).exp()
+    def outward(self, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        u = self.sign * v.exp()
+        return u, u, u
+
+    def mapped(self, value: Estimate) -> tuple[float, list[float], float]:
+        reach = value.half_width + ROUNDING  # g's own rounding, which is there even where v is zero
+        if not (reach < 1 and abs(value.mean) < 700):
+            raise NumericalError(
+                f"The solver cannot vouch for its answer: log|u| is only known to be {value}. "
+                "Try a higher effort."
+            )
+        u = self.sign * math.exp(value.mean)
+        return u, [u * math.exp(-reach), u * math.exp(reach)], u
 
 
 def common_sign(pilot: Pilot) -> float:
     """±1 if g has that sign on all the pilot's paths, and the other nowhere in the search; otherwise 0."""
     least, greatest = pilot.findings.extent
     return float(least >= 0 and (pilot.g > 0).all()) - float(greatest <= 0 and (pilot.g < 0).all())
-
-
-def as_solved(answer: FunctionAnswer) -> FunctionAnswer:
-    """The function that was trained, which is the one that the error bar corrects."""
-    return answer.logarithm if isinstance(answer, Exponential) else answer
