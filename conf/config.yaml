@@ -3,11 +3,15 @@ defaults:
   - _self_
   - task: solve
   - trainer: cpu
+  - callbacks: null
+  - logger: null
   - experiment: null
 
 seed: 0
 objective: null  # the metric that a sweeper optimises; null is the task's own choice
 progress: true
+callbacks: {}  # Lightning's callbacks, each a _target_ under a name of your choice
+logger: {}  # its loggers, likewise
 
 tracking:
   enabled: true

@@ -25,7 +25,7 @@ from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
 from deepkac.pde.answer import PathAnswer
 from deepkac.pde.equation import Equation
-from deepkac.pipeline.figures import figure
+from deepkac.pipeline.figures.style import figure
 
 PRESETS = {
     "hjb": "deep_bsde_original",

@@ -15,10 +15,10 @@ from measuring import heading, in_parallel, line, short
 from presets import problem_and_solver, train_only
 
 import deepkac as dk
-from deepkac.core.threads import using_threads
 from deepkac.pde.catalogue import EQUATIONS
 from deepkac.pipeline.folder import FAILED, FINISHED
-from deepkac.pipeline.sweep import Sweep
+from deepkac.pipeline.run.threads import using_threads
+from deepkac.pipeline.sweep.state import Sweep
 
 FOLDER, HOUR = Path("outputs/bench"), 3600
 ERRORS = {"Raw value": "error/raw_value", "Value": "error/value", "u": "error/u", "z": "error/z"}

@@ -24,7 +24,7 @@ from playwright.sync_api import Error, Locator, Page, expect, sync_playwright
 
 from deepkac.pipeline.cli import main as deepkac
 from deepkac.pipeline.folder import RunFolder
-from deepkac.pipeline.tracking import Tracker
+from deepkac.pipeline.tracking.tracker import Tracker
 
 DEEPKAC = [sys.executable, "-m", "deepkac"]
 QUICK = "effort=quick progress=false trainer.checkpoint_seconds=0.2"

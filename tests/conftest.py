@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from deepkac.pipeline.cli import main
-from deepkac.pipeline.store import Store
+from deepkac.pipeline.tracking.store import Store
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore Ctrl-C

@@ -14,6 +14,6 @@ sweep:
 
 callbacks:
   run:
-    _target_: deepkac.pipeline.run_callback.RunCallback
+    _target_: deepkac.pipeline.RunCallback
   sweep:
-    _target_: deepkac.pipeline.sweep_callback.SweepCallback
+    _target_: deepkac.pipeline.SweepCallback

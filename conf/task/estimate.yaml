@@ -5,7 +5,7 @@ defaults:
   - /simulation: default
 
 task:
-  _target_: deepkac.pipeline.estimate.EstimateTask
+  _target_: deepkac.pipeline.EstimateTask
 
 # null keeps the default of deepkac.fit.
 fixed: null  # parameters that keep the values in sde, as in 'fixed=[beta,sigma]'

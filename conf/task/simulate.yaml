@@ -4,6 +4,6 @@ defaults:
   - /simulation: default
 
 task:
-  _target_: deepkac.pipeline.simulate.SimulateTask
+  _target_: deepkac.pipeline.SimulateTask
 
 format: npz  # or parquet or csv

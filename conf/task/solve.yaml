@@ -6,7 +6,7 @@ defaults:
   - /optimizer: default
 
 task:
-  _target_: deepkac.pipeline.solve.SolveTask
+  _target_: deepkac.pipeline.SolveTask
 
 effort: null  # quick, default or thorough
 tolerance: null

@@ -11,7 +11,8 @@ import torch
 from torch.distributions import Beta
 
 import deepkac as dk
-from deepkac.core.storage import envelope
+from deepkac.core.storage import torch_files
+from deepkac.core.storage.envelope import Format
 from deepkac.particles.catalogue import ckls
 
 
@@ -111,7 +112,7 @@ FOREIGN = {
     "another program's": lambda path: torch.save({"state_dict": {}}, path),
     "missing keys": lambda path: torch.save({"format": 1, "ranks": 1, "fingerprint": [9, 0]}, path),
     "no content": lambda path: torch.save({"format": "deepkac checkpoint", "version": 2}, path),
-    "a solution": lambda path: envelope.save(path, "deepkac solution", 1, {}),
+    "a solution": lambda path: torch_files.save(path, Format("deepkac solution", ""), {}),
 }
 
 
@@ -123,7 +124,7 @@ def test_a_foreign_file_is_named(path, spoil):
 
 
 def test_an_odd_name_and_a_newer_version_are_explained(path):
-    envelope.save(path, "deepkac checkpoint", 3, {})
+    torch_files.save(path, Format("deepkac checkpoint", "", [dict, dict]), {})
     with pytest.raises(dk.InputError, match="version 3, from a newer deepkac"):
         one_batch(path.parent)
     path.rename(path.with_stem(f"{path.stem} copy"))

@@ -19,7 +19,9 @@ from omegaconf import OmegaConf
 from pyarrow import csv
 
 import deepkac as dk
-from deepkac.data import files, header, records
+from deepkac.data import files
+from deepkac.data.text import fields as records
+from deepkac.data.text import header
 from deepkac.particles import catalogue
 
 NAN = float("nan")

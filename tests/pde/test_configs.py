@@ -13,6 +13,7 @@ from deepkac.pde import catalogue
 from deepkac.pde.networks.settings import DESIGNS, VALUE_ONLY, VARIANTS
 from deepkac.pde.solve import check
 from deepkac.pde.solvers.options import SOLVERS
+from deepkac.pipeline.cli.methods import METHODS, register_methods
 
 ROOT = Path(__file__).parents[2]
 CONF = ROOT / "conf"
@@ -28,7 +29,7 @@ def test_every_name_has_a_config():
     assert names("pde") == sorted(catalogue.EQUATIONS)
     assert names("solver") == sorted(SOLVERS)
     assert names("network") == sorted([*DESIGNS, *VARIANTS, VALUE_ONLY, "structured", "default"])
-    assert len(names("method")) == len(DESIGNS) + 2 * len(VARIANTS) + 3
+    assert len(METHODS) == len(DESIGNS) + 2 * len(VARIANTS) + 3
 
 
 @pytest.mark.parametrize(
@@ -39,10 +40,10 @@ def test_every_name_has_a_config():
 def test_every_keyword_can_be_overridden_and_has_its_default_in_python(file):
     config = OmegaConf.to_container(OmegaConf.load(CONF / f"{file}.yaml"))
     keywords = inspect.signature(resolve_name(config.pop("_target_"))).parameters.keys()
-    assert config == dict.fromkeys(keywords - {"network", "optimizer"})
+    assert config == dict.fromkeys(keywords - {"network", "optimizer", "factory"})
 
 
-@pytest.mark.parametrize("method", names("method"))
+@pytest.mark.parametrize("method", METHODS)
 def test_each_method_is_the_pair_that_it_names(method):
     pde, solver = problem_and_solver("pde=oscillating_inverse", f"+method={method}")
     name, _, network = method.partition("-")
@@ -52,6 +53,7 @@ def test_each_method_is_the_pair_that_it_names(method):
 
 
 def test_the_comparison_sweeps_all_methods_over_seven_equations():
+    register_methods()
     with hydra.initialize_config_dir(str(CONF), version_base=None):
         cfg = hydra.compose(
             "config", ["experiment=comparison", "method=backward-shared"], return_hydra_config=True

@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 
 import deepkac as dk
 from deepkac.particles import catalogue
-from deepkac.pipeline.particle_figures import profile_curve
+from deepkac.pipeline.figures.particles import profile_curve
 
 SMALL = ["particles=40", "steps=20", "substeps=2", "horizon=2"]
 

@@ -3,14 +3,14 @@ import csv
 import pytest
 from omegaconf import OmegaConf
 
-from deepkac.pipeline.folder import FAILED, FINISHED, Record, RunFolder
-from deepkac.pipeline.report import write_report
-from deepkac.pipeline.run_page import WIDTH
+from deepkac.pipeline.folder import FAILED, FINISHED, RunFolder, RunRecord
+from deepkac.pipeline.sweep.report import write_report
+from deepkac.pipeline.tracking.run_page import WIDTH
 
 
 def job(tmp_path, labels, error, *, dim=10, status=FINISHED):
     metrics = {"value": 4.5 + error, "error/u": error, "seconds": 2.0}
-    record = Record(name="", status=status, labels=labels, metrics=metrics, details={"dim": dim})
+    record = RunRecord(name="", status=status, labels=labels, metrics=metrics, details={"dim": dim})
     history = [{"step": step, "seconds": step / 2, "error/u": error * 4 / step} for step in (1, 2, 3)]
     return RunFolder(tmp_path, record, OmegaConf.create(), history)
 

@@ -12,11 +12,11 @@ from omegaconf import OmegaConf
 import deepkac as dk
 from deepkac.core.errors import NumericalError
 from deepkac.pde import catalogue
-from deepkac.pipeline import run_page, views
-from deepkac.pipeline.folder import FAILED, KILLED, Record, RunFolder, read_config
+from deepkac.pipeline.folder import FAILED, KILLED, RunFolder, RunRecord, read_config
 from deepkac.pipeline.provenance import provenance
-from deepkac.pipeline.store import Store
-from deepkac.pipeline.tracking import Tracker
+from deepkac.pipeline.tracking import run_page, views
+from deepkac.pipeline.tracking.store import Store
+from deepkac.pipeline.tracking.tracker import Tracker
 
 TINY = "pde.dim=2", "effort=quick", "solver.steps=2", "solver.paths=32"
 
@@ -27,7 +27,7 @@ def view(deepkac, name):
 
 def tracked(path, status, error):
     cfg = {"tracking": {"enabled": True, "uri": None, "experiment": "deepkac"}, "task": {}, "pde": {"dim": 7}}
-    folder = RunFolder.create(path, Record(name="hjb", status=status, error=error), OmegaConf.create(cfg))
+    folder = RunFolder.create(path, RunRecord(name="hjb", status=status, error=error), OmegaConf.create(cfg))
     Tracker(folder).finish()
     return folder
 

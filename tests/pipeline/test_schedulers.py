@@ -12,8 +12,8 @@ from submitit.core.utils import UncompletedJobError
 from deepkac.core.noise import Noise
 from deepkac.core.training.signals import StopRequest
 from deepkac.pipeline.folder import RunFolder
-from deepkac.pipeline.submitted import reporting
-from deepkac.pipeline.sweep import Sweep
+from deepkac.pipeline.sweep.state import Sweep
+from deepkac.pipeline.sweep.submitit_jobs import reporting
 
 LOCAL = "-cd", "conf", "task=toy", "-m", "hydra/launcher=submitit_local", "hydra.sweep.dir=sweep"
 

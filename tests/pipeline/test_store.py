@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 
-from deepkac.pipeline import store as stores
 from deepkac.pipeline.folder import RunFolder
-from deepkac.pipeline.store import Store, StoreError
-from deepkac.pipeline.store_faults import TIMEOUT_VARIABLE, diagnose
-from deepkac.pipeline.views import VIEW_TAG
+from deepkac.pipeline.tracking import store as stores
+from deepkac.pipeline.tracking.store import Store, StoreError
+from deepkac.pipeline.tracking.store_faults import TIMEOUT_VARIABLE, diagnose
+from deepkac.pipeline.tracking.views import VIEW_TAG
 
 
 def sql(file, statement, *rows):
@@ -35,12 +35,12 @@ def requests(monkeypatch):
 
 def test_a_kill_while_the_store_is_made_leaves_none_and_half_of_one_is_replaced(deepkac):
     Path("mlflow.db").unlink()
-    words = [sys.executable, "-m", "deepkac.pipeline.courier"]
-    with subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as courier:
+    words = [sys.executable, "-m", "deepkac.pipeline.tracking.client_process"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as client:
         store = Store()
-        print(f'[0, ["{store.uri}", "{store.file}"], "connect", [], 20]', file=courier.stdin, flush=True)
-        deepkac.wait_for("*mlflow.db-journal", courier)
-        courier.kill()
+        print(f'[0, ["{store.uri}", "{store.file}"], "connect", [], 20]', file=client.stdin, flush=True)
+        deepkac.wait_for("*mlflow.db-journal", client)
+        client.kill()
     assert not store.file.exists()
 
     # As the first release left it: a column that a later migration fails to add again, and no experiment.

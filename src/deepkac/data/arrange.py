@@ -10,15 +10,15 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from deepkac.core.errors import InputError
+from deepkac.data.columns.ids import Ids, distinct_ids, merge_alike
+from deepkac.data.columns.numbers import decimal_mark, numbers
+from deepkac.data.columns.other_rows import without_margins
+from deepkac.data.columns.row_order import refuse_undated_clock, runs_backwards
+from deepkac.data.columns.states import refuse_counters, state_columns
+from deepkac.data.columns.times import TimeAxis, date_texts, is_temporal, read_times, time_axis
 from deepkac.data.dates.parse import only_reading
-from deepkac.data.ids import Ids, distinct_ids, merge_alike
-from deepkac.data.margins import without_margins
-from deepkac.data.numbers import decimal_mark, numbers
 from deepkac.data.options import Options
-from deepkac.data.row_order import refuse_undated_clock, runs_backwards
-from deepkac.data.states import refuse_counters, state_columns
 from deepkac.data.table import BadCell, Table
-from deepkac.data.times import TimeAxis, date_texts, is_temporal, read_times, time_axis
 
 MOST_CELLS = 2 * 10**8
 

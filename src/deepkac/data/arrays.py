@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from deepkac.core.errors import InputError, choose
+from deepkac.data.columns.numbers import without
+from deepkac.data.columns.times import TimeAxis, no_times, time_axis
 from deepkac.data.files import DAMAGE
-from deepkac.data.numbers import without
 from deepkac.data.options import Options
 from deepkac.data.table import fold
-from deepkac.data.times import TimeAxis, no_times, time_axis
 
 
 def load_arrays(content: IO[bytes], path: Path) -> dict[str, np.ndarray]:

@@ -15,11 +15,12 @@ lazy import pyarrow as pa
 lazy from pyarrow import csv
 
 from deepkac.core.errors import InputError, choose
+from deepkac.core.storage.envelope import Format
 from deepkac.core.storage.files import atomic_path
 from deepkac.core.storage.spreadsheets import as_text
 
-FORMAT = 1
 STAMP = "deepkac_paths"  # the key under which a file holds `Paths.stamp()`
+FORMAT = Format("stamp of deepkac's paths", f"Restore or delete its line that begins with {STAMP}.")
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Paths:
         """What a file needs beside the numbers to give the same fit as these paths."""
         scheme = self.scheme and dataclasses.asdict(self.scheme)
         unit = None if self.dates is None else self.time_unit
-        return json.dumps({"format": FORMAT, "scheme": scheme, "time_unit": unit})
+        return json.dumps({"format": FORMAT.version, "scheme": scheme, "time_unit": unit})
 
     def to_frame(self) -> pd.DataFrame:
         """A long table with columns time, id (and replicate), and one for each coordinate."""
@@ -139,11 +140,10 @@ def read_stamp(text: str | None) -> dict[str, Any]:
         return {}
     try:
         stamp = json.loads(text)
-        if stamp["format"] == FORMAT:
-            return {"scheme": stamp["scheme"] and Scheme(**stamp["scheme"]), "time_unit": stamp["time_unit"]}
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"The file's {STAMP} line is damaged: {text!r}. Restore or delete it.") from error
-    raise InputError(f"These paths have format {stamp['format']}; upgrade deepkac, which reads {FORMAT}.")
+        stamp = FORMAT.upgraded("This file", stamp["format"], stamp)
+        return {"scheme": stamp["scheme"] and Scheme(**stamp["scheme"]), "time_unit": stamp["time_unit"]}
+    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        raise FORMAT.damaged(f"The line {text!r}") from error
 
 
 def date_text(date: np.datetime64) -> str:

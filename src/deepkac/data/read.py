@@ -17,12 +17,12 @@ from deepkac.core.errors import InputError
 from deepkac.core.storage.spreadsheets import as_given
 from deepkac.data.arrange import arrange
 from deepkac.data.arrays import arrange_arrays, load_arrays
-from deepkac.data.delimited import read_delimited
+from deepkac.data.columns.times import TimeAxis, no_times
 from deepkac.data.files import CHUNK, arrow_copy, refuse_large, signature, unpacked
 from deepkac.data.options import Options
 from deepkac.data.paths import STAMP, Paths, read_stamp
 from deepkac.data.table import Table, fold, from_frame
-from deepkac.data.times import TimeAxis, no_times
+from deepkac.data.text.delimited import read_delimited
 
 _UNREAD = {".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".pt", ".json", ".h5", ".mat", ".7z", ".rar"}
 

@@ -24,18 +24,22 @@ class Step(NamedTuple):
         return self if tilt is None else self._replace(dw=torch.addcmul(self.dw, tilt, self.h[:, None]))
 
 
-class Stepper(Protocol):
-    def step(self, t: Tensor, x: Tensor, h: Tensor, dw: Tensor) -> Tensor: ...
+class Stepper[Length](Protocol):
+    """A process, or a system of particles."""
+
+    def step(self, t: Tensor, x: Tensor, h: Length, noise: Tensor, /) -> Tensor: ...
 
 
-def rollout(stepper: Stepper, x: Tensor, steps: Iterable[Step]) -> Iterator[Tensor]:
+def rollout[Length](
+    stepper: Stepper[Length], x: Tensor, steps: Iterable[tuple[Tensor, Length, Tensor]]
+) -> Iterator[Tensor]:
     """The start, and then the state after each step. Steps are asked for one at a time."""
     yield x
     for t, h, dw in steps:
         yield (x := stepper.step(t, x, h, dw))
 
 
-def endpoint(stepper: Stepper, x: Tensor, steps: Iterable[Step]) -> Tensor:
+def endpoint(stepper: Stepper[Tensor], x: Tensor, steps: Iterable[Step]) -> Tensor:
     return deque(rollout(stepper, x, steps), maxlen=1)[0]
 
 

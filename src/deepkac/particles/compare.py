@@ -10,7 +10,7 @@ from torch import Tensor
 
 from deepkac.core.errors import InputError
 from deepkac.core.precision import full_precision
-from deepkac.particles.fit import Estimator, fit_increments
+from deepkac.particles.fit import fit_increments
 from deepkac.particles.inference.panel import Panel
 from deepkac.particles.inference.residuals import has_common_noise
 from deepkac.particles.inference.result import WIDTH, Fit
@@ -112,7 +112,7 @@ def _on(usable: Tensor, fit: Fit) -> Fit:
         return fit
     skipped = {**fit.skipped, "another model in the comparison cannot use them": lost}
     free = likelihood.space.select(likelihood.labels)
-    return fit_increments(panel, free, usable, skipped, Estimator(fit.estimator), fit.errors)
+    return fit_increments(panel, free, usable, skipped, fit.method, fit.errors)
 
 
 def _gain(simple: Fit, large: Fit) -> float:
@@ -121,6 +121,8 @@ def _gain(simple: Fit, large: Fit) -> float:
     For the Euler score that is the gain in log-likelihood. For the corrected score it is the gain without
     the Euler step's bias, which a larger model could otherwise soak up and pass off as a better fit.
     """
+    if not large.method.is_built_in:
+        return large.log_likelihood - simple.log_likelihood
     fits, dense = (simple, large), simple.model.dense or large.model.dense
     likelihood = simple.scoring.likelihood
     points = [fit.scoring.likelihood.parameters(fit.scoring.progress.values) for fit in fits]

@@ -1,59 +1,35 @@
 """Estimating a model's parameters from observed paths."""
 
 import dataclasses
-import math
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from deepkac.core.checks import require_instance, whole_number
+from deepkac.core.checks import require_instance
 from deepkac.core.devices import usable_device
 from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.precision import full_precision
 from deepkac.data.paths import Paths
 from deepkac.particles.inference.diagnosis import variance_floor
+from deepkac.particles.inference.estimator import Estimator
 from deepkac.particles.inference.history import began_earlier
 from deepkac.particles.inference.jumps import refuse_jumps
-from deepkac.particles.inference.likelihood import Likelihood
 from deepkac.particles.inference.panel import Panel, count_by_time
 from deepkac.particles.inference.restarts import better_start, scanned_start, stuck_entries
 from deepkac.particles.inference.result import Fit
 from deepkac.particles.inference.scoring import Scoring
-from deepkac.particles.inference.transition import Rule
-from deepkac.particles.inference.uncertainty import assess
+from deepkac.particles.inference.uncertainty import summarised
 from deepkac.particles.model.parameters import Parameters
 from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.options import check_choices
 lazy from deepkac.core.training.stepped import Runtime, train
-lazy from deepkac.particles.inference.estimator import LikelihoodEstimator
+lazy from deepkac.particles.inference.training import LikelihoodEstimator
 
 _OLDER = "The first increments disagree with the rest, so the process is taken to have begun before the data."
-
-
-@dataclass(frozen=True)
-class Estimator:
-    """Which increments are used, and whether the Euler step's bias is corrected."""
-
-    name: str
-    particle: int | None = None
-
-    def __post_init__(self) -> None:
-        check_choices(estimator=self.name)
-        if self.particle is not None and self.name != "single_path":
-            raise InputError(f"particle= belongs to the single_path estimator, not to {self.name}.")
-
-    def rule(self, paths: Paths) -> Rule:
-        if self.name != "corrected":
-            return Rule()
-        if paths.scheme is None:
-            return Rule(math.inf)
-        substeps = max(1, round(float(paths.times.diff().median()) / paths.scheme.step))
-        return Rule(substeps, tamed=paths.scheme.name == "tamed")
 
 
 @torch.inference_mode(False)
@@ -70,17 +46,25 @@ def fit(
     device: str | torch.device | None = None,
     runtime: Runtime | None = None,
 ) -> Fit:
-    """Estimate every parameter that is not `fixed` (names, or names with values), from the model's values.
+    """Estimate a model's parameters from observed paths, starting from the model's own values.
 
-    `estimator` is "corrected" (the Euler likelihood's score, without its first-order bias in the step),
-    "euler", or "single_path" (Euler on one unit, with the law of all). `errors` is "time", which allows
-    noise common to all units, or "independent". `history` says what memories know of the time before a
-    unit's first observation: with "auto" the process began at time 0, unless the first increments disagree;
-    with "entry" each unit began when first seen; and with "unknown" neither. Increments that depend on an
-    unknown past are skipped.
+    Args:
+        model: The model.
+        paths: The data, from `read_paths` or `simulate`.
+        fixed: The parameters not to estimate: names, or names with values.
+        estimator: An `Estimator`, or a name. "corrected" solves the Euler likelihood's score without its
+            first-order bias in the step. "euler" keeps that bias. "single_path" is Euler on one unit, with
+            the law of all.
+        errors: "time" allows for noise that is common to all units, and "independent" does not.
+        history: What memories know of the time before a unit's first observation. With "auto" the process
+            began at time 0, unless the first increments disagree. With "entry" each unit began when first
+            seen. With "unknown" neither holds. Increments that depend on an unknown past are skipped.
+        device: By default the runtime's, and then that of the paths.
+        runtime: With one, Lightning runs the steps, and each rank sums a share of the data.
 
-    With a `runtime`, Lightning runs the steps, and each rank of a process group sums a share of the data.
-    `device` defaults to the runtime's, or that of the paths.
+    Raises:
+        InputError: The model or the data cannot be used as given.
+        NumericalError: The search did not converge.
     """
     require_instance("model", model, MeanFieldSDE)
     if not isinstance(paths, Paths):
@@ -96,7 +80,7 @@ def fit(
         model, fixed=fixed, estimator=estimator, errors=errors, history=history
     )
     panel = Panel(model, paths, device)
-    candidates = _candidates(panel, estimator)
+    candidates = estimator._candidates(panel)
     p = Parameters(model.space, model.space.values, torch.float64, panel.x.device)
     model.check_leading_axes(panel.state((max(len(panel.x) - 3, 0), len(panel.x) - 1), p), p)
     usable = _both(candidates, panel.known_past(p, history))
@@ -136,7 +120,11 @@ def check_options(
     free = ~model.space.select([fixed] if isinstance(fixed, str) else fixed)
     if not free.any():
         raise InputError("There is nothing to estimate: declare `parameters`, and leave at least one free.")
-    return model, free, estimator if isinstance(estimator, Estimator) else Estimator(estimator)
+    if isinstance(estimator, type):
+        raise InputError(f"estimator is a class. Call it to make one: {estimator.__name__}().")
+    estimator = estimator if isinstance(estimator, Estimator) else Estimator(estimator)
+    estimator.check()
+    return model, free, estimator
 
 
 def fit_increments(
@@ -157,9 +145,13 @@ def fit_increments(
             f"{needed}.{reasons} An increment needs a unit at two consecutive times of the data. Bring more "
             "data, put all units on the same times, or fix parameters."
         )
-    likelihood = Likelihood(panel, free, usable, shared=runtime is not None)
-    rule, transition = estimator.rule(panel.paths), likelihood.transition
-    may_floor = estimator.name == "corrected" and (rule.late > 0 or panel.model.domain is not None)
+    likelihood = estimator._likelihood(panel, free, usable, shared=runtime is not None)
+    rule, transition = estimator._rule(panel.paths), likelihood.transition
+    may_floor = (
+        estimator.is_built_in
+        and estimator.name == "corrected"
+        and (rule.late > 0 or panel.model.domain is not None)
+    )
 
     def solve(start: np.ndarray) -> tuple[Scoring, Fit | NumericalError]:
         scoring = Scoring(likelihood, rule if transition.floor is None else rule.with_late_end(), start)
@@ -168,9 +160,10 @@ def fit_increments(
                 scoring.finish()
             else:
                 train(LikelihoodEstimator(scoring), runtime)
+                scoring.finish()  # an estimate that a callback cut short would have a false interval
         except NumericalError as error:
             return scoring, error
-        return scoring, assess(scoring, estimator.name, errors, skipped)
+        return scoring, summarised(scoring, estimator, errors, skipped)
 
     def sets_floor(values: np.ndarray) -> bool:
         if not (may_floor and transition.floor is None):
@@ -195,15 +188,6 @@ def fit_increments(
         raise result
     likelihood.shared = False  # a result may be used by one rank alone
     return result
-
-
-def _candidates(panel: Panel, estimator: Estimator) -> Tensor:
-    observed = panel.observed()
-    if estimator.name != "single_path":
-        return observed
-    units = observed.shape[-2]
-    particle = whole_number("particle", estimator.particle or 0, least=0, most=units - 1)
-    return observed & (torch.arange(units, device=observed.device) == particle)[:, None]
 
 
 def _both(candidates: Tensor, known: Tensor) -> Tensor:

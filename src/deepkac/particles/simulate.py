@@ -15,7 +15,7 @@ from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.state import Function, UserFunction
 from deepkac.particles.options import check_choices
 from deepkac.particles.stepping.refinement import trusted_paths
-from deepkac.particles.stepping.run import Plan
+from deepkac.particles.stepping.run import Simulation
 
 MOST_STEPS = 10**8  # which take hours
 
@@ -39,16 +39,25 @@ def simulate(
     dtype: torch.dtype | None = None,
     device: str | torch.device | None = None,
 ) -> Paths:
-    """Simulate `particles` that interact through their empirical law, on equal steps from 0 to `horizon`.
-
-    `replicates` runs that many independent systems as one batch. `scheme` is "euler" or "tamed".
-    `keep` is "all", "last" (the two ends), or k for every k-th step. `record` names functions of (s, p),
-    such as the law's mean, to store at every step. `noise` replaces the seed's standard normals, as
-    (steps, [replicates,] particles, m). `dtype` is float32, unless `initial` or `noise` is float64 or
-    float32 would round the steps away.
+    """Simulate particles that interact through their empirical law.
 
     Steps that are too long for the model are divided, and `paths.scheme.step` is the length used. With
-    `noise` they cannot be, and are refused. `refine=False` takes them as they are, to study the scheme.
+    `noise` they cannot be, and are refused.
+
+    Args:
+        model: The model, with its `initial` law.
+        particles: N.
+        steps: The number of equal steps.
+        horizon: The last time. The first is 0.
+        seed: It decides every random draw.
+        replicates: Runs that many independent systems as one batch.
+        scheme: "euler", or "tamed" for a drift that grows faster than linearly.
+        refine: False takes the steps as they are, to study the scheme.
+        keep: "all", "last" for the two ends, or k for every k-th step.
+        record: Named functions of (s, p), such as the law's mean, to store at every step.
+        noise: Standard normals (steps, [replicates,] N, m) to use instead of the seed's.
+        dtype: By default float32, unless `initial` or `noise` is float64, or float32 would lose the steps.
+        device: By default the CPU.
     """
     require_instance("model", model, MeanFieldSDE)
     steps = whole_number("steps", steps, most=MOST_STEPS)
@@ -58,7 +67,7 @@ def simulate(
         raise InputError(f"refine must be true or false; got {refine!r}.")
     noise = None if noise is None else torch.as_tensor(noise)
     chosen = dtype or _dtype(model.initial, noise)
-    plan = Plan(
+    plan = Simulation(
         model=model,
         shape=(*batch, whole_number("particles", particles)),
         steps=steps,

@@ -13,7 +13,7 @@ from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.estimate import reconciled
 from deepkac.core.precision import full_precision
 from deepkac.core.training.clock import Clock
-from deepkac.pde.answer import Answer, FunctionAnswer
+from deepkac.pde.answer import Answer, FunctionAnswer, SmoothAnswer
 from deepkac.pde.appraisal.accuracy import Accuracy
 from deepkac.pde.given import Function, GivenFunction
 from deepkac.pde.nesting import probing
@@ -23,8 +23,6 @@ from deepkac.pde.solve import solve
 from deepkac.pde.solvers.base import Solver
 from deepkac.pde.solvers.fixed_point import FixedPoint
 from deepkac.pde.solvers.job import Job
-
-_FAR = 0.01  # of the value: what Newton's step may leave out before the equation is solved anew
 
 
 def assess(
@@ -38,8 +36,8 @@ def assess(
 ) -> Solution:
     """Correct any approximation's value, give it a true interval, and state the approximation's errors.
 
-    Nothing is assumed of `u`. The better it is, the narrower the interval. If it is too far off for one
-    Newton step, the default solver finds the value, and `u` is measured against that solver's function.
+    Nothing is assumed of `u`. One that is smooth and near the solution is judged by its residual in the PDE,
+    with no training. Otherwise the default solver runs too, and `u` is measured against its function.
 
     Args:
         pde: The equation.
@@ -61,7 +59,7 @@ def assess(
     started = clock.now()
     with suppress(NumericalError):
         direct = solve(pde, solver=method, **options)
-        if direct.diagnostics["linearisation"] <= _FAR * abs(direct.value.mean):
+        if _is_near(direct) and isinstance(direct.answer, SmoothAnswer):
             return direct
     try:
         better = solve(pde, **options)
@@ -70,13 +68,25 @@ def assess(
             raise
         return direct
     answer, job = method.found
+    trusted = [direct, better] if direct and _is_near(direct) else [better]
     return replace(
-        better,
+        min(trusted, key=lambda solution: solution.value.half_width),
         answer=answer,
         raw_value=answer.raw_value(),
-        value=reconciled([each.value for each in (direct, better) if each]),
+        value=reconciled([solution.value for solution in trusted]),
         accuracy=_distance(answer, better, job),
         seconds=clock.now() - started,
+    )
+
+
+def _is_near(solution: Solution) -> bool:
+    """Whether one Newton step, and an accuracy that is reckoned to first order, are enough."""
+    assert solution.accuracy is not None
+    left_out = solution.diagnostics["linearisation"]
+    return (
+        left_out <= 0.01 * abs(solution.value.mean)
+        and solution.accuracy.u < 0.1
+        and solution.accuracy.z < 0.3
     )
 
 

@@ -12,7 +12,8 @@ from deepkac.pde.correction.driverless import Driverless
 from deepkac.pde.pilot.comparison import blow_up_share
 from deepkac.pde.pilot.survey import Pilot
 from deepkac.pde.solution.result import Solution
-from deepkac.pde.solvers.base import Job, Solver
+from deepkac.pde.solvers.base import Solver
+from deepkac.pde.solvers.job import Job
 from deepkac.pde.transforms.forms import forms
 
 _WIDE = 2e-2  # a relative half-width at which the equation's other form is worth a try

@@ -19,7 +19,8 @@ from deepkac.pde.pilot.preflight import check_functions
 from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution.result import Solution, ToleranceError
-from deepkac.pde.solvers.base import Job, Solver, check_solver
+from deepkac.pde.solvers.base import Solver, check_solver
+from deepkac.pde.solvers.job import Job
 from deepkac.pde.solvers.options import SOLVERS
 
 _GAIN_OF_AN_EFFORT = 100  # the most that the next effort is hoped to narrow an interval

@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,11 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import InstantiationException
 from hydra.types import RunMode
-from hydra.utils import instantiate
+from hydra.utils import get_object, instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from deepkac.core.errors import DeepkacError, InputError
+from deepkac.core.outside import is_plain
 from deepkac.pipeline.passwords import set_aside
 
 
@@ -50,8 +51,28 @@ def build(node: DictConfig | None, **given: Any) -> Any:
             signature.bind(*target.args, **target.keywords, **given)
         except TypeError:
             keywords = ", ".join(signature.parameters)
-            raise InputError(f"Wrong options for {name}: {error}\nIts options are: {keywords}.") from error
+            hint = " For a factory, add `_partial_: true`." * ("required positional" in str(error))
+            raise InputError(
+                f"Wrong options for {name}: {error}\nIts options are: {keywords}.{hint}"
+            ) from error
         raise  # from inside the target, where its traceback is the best explanation
+
+
+def defaults_of(function: Callable[..., Any], prefix: str = "") -> dict[str, Any]:
+    return {prefix + name: each.default for name, each in inspect.signature(function).parameters.items()}
+
+
+def show_defaults(cfg: DictConfig) -> None:
+    """Replace each null that stands for a plain value by that value, which is written only in Python."""
+    found = dict(get_object(cfg.task._target_).defaults(cfg))
+    for group, node in cfg.items_ex(resolve=False):
+        if isinstance(node, DictConfig) and "_target_" in node:
+            found = defaults_of(get_object(node._target_), f"{group!s}.") | found
+    for key, value in found.items():
+        if OmegaConf.select(cfg, key, default=False, throw_on_resolution_failure=False) is None and is_plain(
+            value
+        ):
+            OmegaConf.update(cfg, key, value)
 
 
 def plain(node: DictConfig) -> dict[str, Any]:

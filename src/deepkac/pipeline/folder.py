@@ -1,10 +1,10 @@
 """A run's folder. It is the record of the run: MLflow holds a copy."""
 
-import copy
 import csv
 import json
 import os
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
@@ -16,18 +16,19 @@ from omegaconf import DictConfig, OmegaConf
 lazy import filelock
 
 from deepkac.core.errors import InputError, choose
+from deepkac.core.storage.envelope import Format
 from deepkac.core.storage.files import atomic_path, writing
+from deepkac.pipeline import stored_config
 from deepkac.pipeline.task import History
 
-FORMAT = 1
+FORMAT = Format("deepkac record", "Restore it, or start the run again.")  # of the JSON files
 CONFIG, RECORD, RESULT, HISTORY = "config.yaml", "run.json", "result.json", "history.csv"
 CHECKPOINTS, PLAN = "checkpoints", "sweep.json"
-_FILLED_IN = "filled_in"  # in config.yaml: what was given and what was used, where the run settled a value
 RUNNING, FINISHED, FAILED, KILLED = "RUNNING", "FINISHED", "FAILED", "KILLED"  # as MLflow spells them
 
 
 @dataclass(kw_only=True)
-class Record:
+class RunRecord:
     """run.json: what a run or a sweep is, and how far it got."""
 
     name: str
@@ -49,18 +50,29 @@ class Record:
     all_sent: bool = False
 
 
+@dataclass(kw_only=True)
+class Plan:
+    """sweep.json."""
+
+    words: list[str]
+    swept: dict[str, list[str]]  # the keys that differ between jobs, and their values
+    jobs: int | None  # None if a sweeper decides as it goes
+    cores: int | None  # for each job, if several run at once on this machine
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
 class RunFolder:
-    def __init__(self, path: Path, record: Record, cfg: DictConfig, history: History) -> None:
+    def __init__(self, path: Path, record: RunRecord, cfg: DictConfig, history: History) -> None:
         self.path, self.record, self.cfg, self.history = path.resolve(), record, cfg, history
         self.used: dict[str, Any] = {}  # by dotted key, where `cfg` left it to the run
 
     @classmethod
-    def create(cls, path: Path, record: Record, cfg: DictConfig) -> RunFolder:
+    def create(cls, path: Path, record: RunRecord, cfg: DictConfig) -> RunFolder:
         """Begin a run. The files of an earlier run in the same folder move to `earlier/`."""
         names = [CONFIG, RECORD, RESULT, HISTORY, CHECKPOINTS]
         if (path / RECORD).exists():
             earlier = path / "earlier" / str(time.time_ns())
-            for name in {*names, *read_stored(path / RECORD, Record).files}:
+            for name in {*names, *read_stored(path / RECORD, RunRecord).files}:
                 if Path(name).name == name and (path / name).exists():
                     os.renames(path / name, earlier / name)
         elif taken := [name for name in names if (path / name).exists()]:
@@ -72,7 +84,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: Path) -> RunFolder:
-        record, (cfg, used) = read_stored(path / RECORD, Record), _given_and_used(path / CONFIG)
+        record, (cfg, used) = read_stored(path / RECORD, RunRecord), _given_and_used(path / CONFIG)
         folder = cls(path, record, cfg, read_history(path))
         folder.used = used
         return folder
@@ -89,16 +101,7 @@ class RunFolder:
                 writer.writerows(self.history)
 
     def save_config(self) -> None:
-        """With the values that were used. `read_config` puts back those that were given."""
-        cfg, filled_in = copy.deepcopy(self.cfg), {}
-        for key, used in self.used.items():
-            if (given := OmegaConf.select(cfg, key)) != used:
-                filled_in[key] = {"given": given, "used": used}
-                OmegaConf.update(cfg, key, used, force_add=True)
-        if filled_in:
-            cfg[_FILLED_IN] = filled_in
-        with atomic_path(self.path / CONFIG) as scratch:
-            OmegaConf.save(cfg, scratch)
+        stored_config.write(self.path / CONFIG, self.cfg, self.used)
 
     def track_with(self, words: list[str]) -> None:
         """Change `tracking` by words such as tracking.uri=..., for a run or for a sweep and its jobs."""
@@ -110,8 +113,8 @@ class RunFolder:
             folder.save_config()
         if plan := self.plan():
             replaced = tuple(f"tracking.{key}=" for key in changes)
-            kept = [word for word in plan["words"] if not word.startswith(replaced)]
-            write_json(self.path / PLAN, plan | {"words": kept + words})
+            kept = [word for word in plan.words if not word.startswith(replaced)]
+            write_json(self.path / PLAN, asdict(plan) | {"words": kept + words})
 
     def working_directory(self) -> Path:
         """Where the run began, or where that folder and its store have been moved or copied to."""
@@ -127,7 +130,7 @@ class RunFolder:
         """Around a task's own work."""
         return chdir(self.path) if self.record.works_in_folder else nullcontext()
 
-    def plan(self) -> dict[str, Any] | None:
+    def plan(self) -> Plan | None:
         """If this is the folder of a sweep, its plan."""
         return None if "task" in self.cfg else _plan_in(self.path)
 
@@ -141,19 +144,19 @@ class RunFolder:
             if "earlier" not in path.relative_to(self.path).parts
         ]
         folders = [RunFolder.open(path) for path in sorted(paths, key=lambda path: (len(str(path)), path))]
-        return [folder for folder in folders if folder.record.sweep == plan["id"]]
+        return [folder for folder in folders if folder.record.sweep == plan.id]
 
     def parent_run_id(self) -> str | None:
         """If this is a job in a sweep's folder, the id that the sweep now has in MLflow."""
         for path in self.path.parents if self.record.sweep else ():
-            if (plan := _plan_in(path)) and plan["id"] == self.record.sweep:
-                return read_stored(path / RECORD, Record).mlflow_run_id
+            if (plan := _plan_in(path)) and plan.id == self.record.sweep:
+                return read_stored(path / RECORD, RunRecord).mlflow_run_id
         return None
 
 
-def _plan_in(folder: Path) -> dict[str, Any] | None:
+def _plan_in(folder: Path) -> Plan | None:
     is_sweep = all(os.path.exists(folder / name) for name in (PLAN, RECORD))
-    return read_stored(folder / PLAN, dict) if is_sweep else None
+    return read_stored(folder / PLAN, Plan) if is_sweep else None
 
 
 @contextmanager
@@ -172,16 +175,14 @@ def write_json(path: Path, values: Mapping[str, Any]) -> None:
     """Strict JSON, with the format's version: a number that is not finite becomes null."""
     finite = json.loads(json.dumps(values), parse_constant=lambda _: None)
     with atomic_path(path) as scratch:
-        scratch.write_text(json.dumps({"format": FORMAT, **finite}, indent=2) + "\n")
+        scratch.write_text(json.dumps({"format": FORMAT.version, **finite}, indent=2) + "\n")
 
 
 def read_stored[Stored](path: Path, kind: type[Stored]) -> Stored:
     """The dataclass that `write_json` stored."""
     with _reading(path):
         values = json.loads(path.read_bytes())
-        if (found := values.pop("format")) != FORMAT:
-            raise InputError(f"{path} has format {found}, and this deepkac reads {FORMAT}. Upgrade deepkac.")
-        return kind(**values)
+        return kind(**FORMAT.upgraded(path, values.pop("format"), values))
 
 
 def read_config(path: Path) -> DictConfig:
@@ -191,15 +192,7 @@ def read_config(path: Path) -> DictConfig:
 
 def _given_and_used(path: Path) -> tuple[DictConfig, dict[str, Any]]:
     with _reading(path):
-        cfg = OmegaConf.load(path)
-        if not isinstance(cfg, DictConfig) or "tracking" not in cfg:
-            raise ValueError("it is not the configuration of a run")
-        used = {}
-        for key, values in cfg.pop(_FILLED_IN, {}).items():
-            if OmegaConf.select(cfg, key) == values["used"]:  # or else the user has edited it
-                used[key] = values["used"]
-                OmegaConf.update(cfg, key, values["given"])
-        return cfg, used
+        return stored_config.read(path)
 
 
 def read_history(folder: Path) -> History:

@@ -33,6 +33,11 @@ class Task:
         Defaults that a task writes into `cfg` are recorded with the run.
         """
 
+    @classmethod
+    def defaults(cls, cfg: DictConfig) -> Mapping[str, Any]:
+        """What null stands for, by dotted key, where no `_target_` tells. `--cfg job` shows these."""
+        return {}
+
     def metric_names(self) -> list[str] | None:
         """What `report` can give, so that a mistyped `objective` costs no work. None if that is not known."""
         return None

@@ -10,7 +10,7 @@ from deepkac.core.moments import Moments
 from deepkac.pde import catalogue
 from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.correction.driverless import Driverless
-from deepkac.pde.correction.interval import Survey
+from deepkac.pde.correction.interval import Correction
 from deepkac.pde.correction.samplers.by_increments import ByIncrements
 from deepkac.pde.correction.samplers.by_residuals import ByResiduals
 from deepkac.pde.equation import Equation
@@ -40,7 +40,8 @@ def bars(pde, u, seeds, points=10_000, sampler=ByResiduals):
     start = pilot, 0.0, equation.x0
     paths = sampler(Given(equation, pilot, u), *start)
     return [
-        Survey(paths, Driverless(equation, *start, seed), points, seed).error_bar() for seed in range(seeds)
+        Correction(paths, Driverless(equation, *start, seed), points, seed).error_bar()
+        for seed in range(seeds)
     ]
 
 

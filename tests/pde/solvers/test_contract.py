@@ -12,7 +12,7 @@ from deepkac.pde.accuracy import Scorer
 from deepkac.pde.equation import Equation
 from deepkac.pde.networks.settings import DESIGNS, VALUE_ONLY, VARIANTS
 from deepkac.pde.pilot.survey import run_pilot
-from deepkac.pde.solvers.base import Job
+from deepkac.pde.solvers.job import Job
 from deepkac.pde.solvers.options import SOLVERS
 
 BRISK = dk.Optimizer(learning_rate=2e-2)

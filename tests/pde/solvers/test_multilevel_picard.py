@@ -7,7 +7,7 @@ import deepkac as dk
 from deepkac.pde import catalogue
 from deepkac.pde.equation import Equation
 from deepkac.pde.pilot.survey import run_pilot
-from deepkac.pde.solvers.base import Job
+from deepkac.pde.solvers.job import Job
 
 
 def test_default_risk_is_within_its_target():

@@ -12,7 +12,7 @@ from deepkac.pde.correction import budget, interval
 from deepkac.pde.effort import EFFORTS
 from deepkac.pde.equation import Equation
 from deepkac.pde.pilot.survey import run_pilot
-from deepkac.pde.solvers.base import Job
+from deepkac.pde.solvers.job import Job
 from deepkac.pde.solvers.options import SOLVERS
 
 from .backend import counting

@@ -32,6 +32,10 @@ class Checkpoints:
 
     To resume, repeat the same call with a new `Checkpoints` on the same folder. Calls of `train` are
     numbered in order, and each takes up the state that it last saved.
+
+    Args:
+        folder: It is made if need be.
+        seconds: The time between two checkpoints.
     """
 
     def __init__(self, folder: str | os.PathLike[str], *, seconds: float = 10.0) -> None:

@@ -18,24 +18,34 @@ from deepkac.core.storage.fingerprint import Fingerprint
 from deepkac.core.training.checkpoints import Checkpoints
 from deepkac.core.training.clock import Clock
 from deepkac.core.training.signals import StopRequest
-from deepkac.core.training.trainer import Callback, GuestTrainer, LightningModule
+from deepkac.core.training.trainer import Callback, GuestTrainer, LightningModule, Logger, check_observers
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """Where a computation runs and who watches it. None of it changes the mathematics.
+    """Where a computation runs and who watches it.
 
-    A result's `seconds` is a difference of `clock.now()`. Callbacks do their work inside
-    `with clock.paused():`, so that it does not count.
+    Training is one epoch, whose batches each hold one or more steps. After each batch the module logs its
+    diagnostics, such as `loss`, against the number of the step.
+
+    Attributes:
+        device: By default, that of x0 or of the paths.
+        callbacks: Lightning's callbacks. `EarlyStopping` looks after each batch.
+        loggers: Lightning's loggers.
+        checkpoints: Where training is saved, and resumed from.
+        clock: A result's `seconds` is a difference of `clock.now()`. A callback whose work should not count
+            does it inside `with clock.paused():`.
     """
 
-    device: str | torch.device | None = None  # by default, that of x0 or of the paths
+    device: str | torch.device | None = None
     callbacks: Sequence[Callback] = ()
+    loggers: Sequence[Logger] = ()
     checkpoints: Checkpoints | None = None
     clock: Clock = field(default_factory=Clock)
 
     def __post_init__(self) -> None:
         self.clock.device = self.device or "cpu"
+        check_observers(self.callbacks, self.loggers)
 
 
 class SteppedModule(LightningModule):
@@ -87,6 +97,8 @@ class SteppedModule(LightningModule):
         for step in range(first_step, self.end_of_batch(first_step)):
             diagnostics = self.advance(step, self.noise_at(step))
         self.trainer.should_stop |= self.is_finished()
+        assert isinstance(self.trainer, GuestTrainer)
+        self.trainer.report(self, diagnostics, step)
         return dict(diagnostics)
 
 
@@ -100,7 +112,7 @@ def train(module: SteppedModule, runtime: Runtime) -> None:
     keeper = _Keeper(module, runtime)
     with keeper.stop.deferring() if runtime.checkpoints or world_size() > 1 else nullcontext():
         batches = list(range(keeper.step, module.steps, module.steps_per_batch))
-        GuestTrainer(device, [*runtime.callbacks, keeper]).run(module, batches)
+        GuestTrainer(device, [*runtime.callbacks, keeper], runtime.loggers).run(module, batches)
         keeper.finish()
     module.to(device)
 
@@ -150,7 +162,8 @@ class _Keeper(Callback):
         signum = self.stop.signum
         due = self.checkpoints is not None and time.monotonic() - self.saved_at >= self.checkpoints.seconds
         if world_size() > 1:
-            signum, due = max_over_ranks(torch.tensor([signum, due], device=module.device)).tolist()
+            flags = torch.tensor([signum, due, trainer.should_stop], device=module.device)
+            signum, due, trainer.should_stop = max_over_ranks(flags).tolist()
         if trainer.should_stop or self.step == self.module.steps:
             return  # `finish` saves this state
         if signum or due:

@@ -6,19 +6,21 @@ all that for the length of a call would change the process for its other threads
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_structure
 
+from deepkac.core.errors import InputError
 from deepkac.core.ranks import rank, world_size
 from deepkac.core.training.host import tidy_import
 
 with tidy_import():
     import pytorch_lightning as pl
     from pytorch_lightning.accelerators import CPUAccelerator
+    from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar
     from pytorch_lightning.loops import _FitLoop
     from pytorch_lightning.plugins.environments import LightningEnvironment
     from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
@@ -31,12 +33,39 @@ with tidy_import():
 # Other modules take these from here, so that Lightning is imported in one place.
 Callback = pl.Callback
 LightningModule = pl.LightningModule
+Logger = pl.loggers.Logger
+
+
+def check_observers(callbacks: Any, loggers: Any) -> None:
+    for name, parts, kind in (("callbacks", callbacks, Callback), ("loggers", loggers, Logger)):
+        if not isinstance(parts, Sequence):
+            raise InputError(f"{name} must be a list; got a {type(parts).__name__}.")
+        for part in parts:
+            if not isinstance(part, kind):
+                raise InputError(
+                    f"{name} must be instances of pytorch_lightning's {kind.__name__}; got {part!r}. Import "
+                    "from pytorch_lightning, and not from lightning.pytorch."
+                )
+            if isinstance(part, Checkpoint):
+                raise InputError(
+                    f"{type(part).__name__} would write files that cannot be resumed from. Use "
+                    "dk.Runtime(checkpoints=dk.Checkpoints(folder)); the command line does so by itself."
+                )
 
 
 class GuestTrainer(pl.Trainer):
     """Makes one pass over a list of batches on one device, in each process of `deepkac.core.ranks`."""
 
-    def __init__(self, device: torch.device, callbacks: Sequence[pl.Callback]) -> None:
+    def __init__(
+        self, device: torch.device, callbacks: Sequence[Callback], loggers: Sequence[Logger]
+    ) -> None:
+        self._stoppers = [callback for callback in callbacks if isinstance(callback, EarlyStopping)]
+        for stopper in self._stoppers:  # a solve may train more than once
+            stopper.wait_count, stopper.best_score = (
+                0,
+                torch.tensor(torch.inf if stopper.mode == "min" else -torch.inf),
+            )
+        self._is_watched = bool(loggers) or len(callbacks) > 1
         _initialise(
             self,
             accelerator=_AnyDevice(),
@@ -46,9 +75,10 @@ class GuestTrainer(pl.Trainer):
             plugins=[_RunningProcesses()],
             max_epochs=1,
             callbacks=list(callbacks),
-            logger=False,
+            logger=list(loggers) if rank() == 0 else [],
+            log_every_n_steps=1,
             enable_checkpointing=False,
-            enable_progress_bar=False,
+            enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
             enable_model_summary=False,
             use_distributed_sampler=False,
             inference_mode=False,
@@ -66,6 +96,14 @@ class GuestTrainer(pl.Trainer):
             call._interrupt(self, error)
             self._teardown()
             raise
+
+    def report(self, module: pl.LightningModule, diagnostics: Mapping[str, torch.Tensor], step: int) -> None:
+        """Give a batch's diagnostics to the loggers and callbacks, which would count batches and epochs."""
+        if self._is_watched:
+            self.fit_loop.epoch_loop._batches_that_stepped = step
+            module.log_dict(diagnostics, batch_size=1)
+            for stopper in self._stoppers:
+                stopper._run_early_stopping_check(self)
 
     def _run_stage(self) -> None:
         if self.strategy.root_device.type == "cpu":
@@ -98,9 +136,9 @@ class _NoSignals(_SignalConnector):
         pass
 
 
-class _NoLoggers(_LoggerConnector):
+class _GivenLoggers(_LoggerConnector):
     def configure_logger(self, logger: Any) -> None:
-        self.trainer.loggers = []
+        self.trainer.loggers = logger
 
 
 class _AnyDevice(CPUAccelerator):
@@ -159,6 +197,6 @@ _initialise = _with_names(
     inspect.unwrap(pl.Trainer.__init__),
     setup=SimpleNamespace(vars(setup), _log_device_info=lambda trainer: None),
     _FitLoop=_OnePass,
-    _LoggerConnector=_NoLoggers,
+    _LoggerConnector=_GivenLoggers,
     _SignalConnector=_NoSignals,
 )

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.distributions import LogNormal, Normal
 
 from deepkac.core.checks import positive_number, whole_number
-from deepkac.particles.model.memory import Delay, ExponentialMemory, RunningIntegral
+from deepkac.particles.model.memories import Delay, ExponentialMemory, RunningIntegral
 from deepkac.particles.model.parameters import Parameters, Positive
 from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.state import State

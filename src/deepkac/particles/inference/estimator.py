@@ -1,65 +1,84 @@
-"""The likelihood estimator as a LightningModule, which gives a fit callbacks, checkpoints and ranks."""
+"""What an estimator is: which increments it uses, and what it makes of each."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from deepkac.core.noise import Noise
-from deepkac.core.storage.fingerprint import Fingerprint, described
-from deepkac.core.training.stepped import SteppedModule
-from deepkac.particles.inference.scoring import MOST_STEPS, Progress, Scoring
+from deepkac.core.checks import whole_number
+from deepkac.core.errors import InputError
+from deepkac.data.paths import Paths
+from deepkac.particles.inference.density import DensityLikelihood, Increments
+from deepkac.particles.inference.likelihood import Likelihood
+from deepkac.particles.inference.panel import Panel
+from deepkac.particles.inference.transition import Rule
+from deepkac.particles.options import check_choices
 
 
-class LikelihoodEstimator(SteppedModule):
-    """One step is one scoring step, over all increments. Each rank sums a share of them."""
+class Estimator:
+    """A built-in estimator by its name, and the base of your own, which writes `log_density`.
 
-    steps = MOST_STEPS + 1  # the step after the last raises the error
+    Every estimator gives scores by cluster of times. The search, the standard errors, the intervals, the
+    profiles and the comparison of models all follow from those.
 
-    def __init__(self, scoring: Scoring) -> None:
-        super().__init__()
-        self.scoring = scoring
+    Args:
+        name: "corrected", "euler" or "single_path". A subclass needs none, and is called by its class.
+        particle: The unit whose increments "single_path" uses; by default the first.
+    """
+
+    name: str
+    particle: int | None = None
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+
+    def __init__(self, name: str | None = None, particle: int | None = None) -> None:
+        if type(self) is Estimator:
+            check_choices(estimator=str(name))
+        self.name, self.particle = name or self.name, particle
+        if particle is not None and name != "single_path":
+            raise InputError(f"particle= belongs to the single_path estimator, not to {self.name}.")
+
+    def log_density(self, increments: Increments) -> Tensor:
+        """The log-density (T, ..., N) of each increment, given all that is known at its start.
+
+        A quasi-likelihood or any other criterion to maximise will do: the standard errors do not assume that
+        it is the true density. It must be smooth in the parameters, which are differenced, so any torch
+        function may be used.
+        """
+        raise NotImplementedError
 
     @property
-    def values(self) -> dict[str, float]:
-        """The free parameters as they stand."""
-        return dict(zip(self.scoring.likelihood.labels, self.scoring.progress.values.tolist(), strict=True))
+    def is_built_in(self) -> bool:
+        """Whether it is one of those that are chosen by name."""
+        return type(self) is Estimator
 
-    def fingerprint(self, probes: list[Tensor]) -> Fingerprint:
-        """The model shows in `start`, and a fit has no weights for a warm start."""
-        likelihood = self.scoring.likelihood
-        values = likelihood.panel.paths.values.flatten(1)
-        by_time, by_unit = (values.nansum(axis, dtype=torch.float64) for axis in (1, 0))
-        data = {"times": likelihood.panel.paths.times, "by time": by_time, "by unit": by_unit}
-        return Fingerprint(
-            described("data", data)
-            | {
-                "choice of parameters": " ".join(likelihood.labels),
-                "estimator": repr(self.scoring.plain_rule),
-            }
-        )
+    def check(self) -> None:
+        """Raise an `InputError` if a subclass is not whole."""
+        if not self.is_built_in and type(self).log_density is Estimator.log_density:
+            raise InputError(f"The estimator {self.name} lacks log_density(increments) -> (T, ..., N).")
 
-    def start(self) -> list[float]:
-        """The score at the start changes with the data, the model and the estimator alike."""
-        scoring, likelihood = self.scoring, self.scoring.likelihood
-        sums = likelihood.sums(likelihood.start, scoring.first_probes, scoring.plain_rule)
-        bounds = np.nan_to_num([*scoring.low, *scoring.high], posinf=1, neginf=-1)
-        return np.nan_to_num(
-            [likelihood.count, *likelihood.space.values, *bounds, sums.log_likelihood, *sums.score]
-        ).tolist()
+    def _candidates(self, panel: Panel) -> Tensor:
+        observed = panel.observed()
+        if self.name != "single_path":
+            return observed
+        units = observed.shape[-2]
+        particle = whole_number("particle", self.particle or 0, least=0, most=units - 1)
+        return observed & (torch.arange(units, device=observed.device) == particle)[:, None]
 
-    @torch.no_grad()
-    def advance(self, step: int, noise: Noise) -> Mapping[str, Tensor]:
-        self.scoring.advance()
-        return {"step_in_stderrs": torch.tensor(self.scoring.progress.distance).clamp(min=0).sqrt()}
+    def _likelihood(self, panel: Panel, free: np.ndarray, usable: Tensor, *, shared: bool) -> Likelihood:
+        if self.is_built_in:
+            return Likelihood(panel, free, usable, shared=shared)
+        return DensityLikelihood(self.name, self.log_density, panel, free, usable, shared=shared)
 
-    def is_finished(self) -> bool:
-        return self.scoring.finished
+    def _rule(self, paths: Paths) -> Rule:
+        if not (self.is_built_in and self.name == "corrected"):
+            return Rule()
+        if paths.scheme is None:
+            return Rule(math.inf)
+        substeps = max(1, round(float(paths.times.diff().median()) / paths.scheme.step))
+        return Rule(substeps, tamed=paths.scheme.name == "tamed")
 
-    def get_extra_state(self) -> dict[str, Any]:
-        return self.scoring.progress.to_plain()
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.scoring.restore(Progress.from_plain(state))
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(name={self.name!r}, particle={self.particle})"

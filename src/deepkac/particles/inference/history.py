@@ -15,7 +15,8 @@ from deepkac.particles.inference.residuals import has_common_noise
 from deepkac.particles.inference.result import Fit
 from deepkac.particles.inference.sandwich import sandwich
 from deepkac.particles.inference.scoring import determined_basis
-from deepkac.particles.model.memory import ExponentialMemory, Record
+from deepkac.particles.model.memories import ExponentialMemory
+from deepkac.particles.model.memory import Past
 from deepkac.particles.model.parameters import Parameters
 
 _LEVEL = 0.02  # a false alarm only costs the first increments
@@ -23,7 +24,7 @@ _SHARE = "share of the first value in the memories"
 
 
 class _Primed(ExponentialMemory):
-    def scan(self, record: Record, p: Parameters) -> Tensor:
+    def scan(self, record: Past, p: Parameters) -> Tensor:
         decay = (-self._rate(p).to(record.clock) * record.clock).exp()
         return super().scan(record, p) + decay * (p[_SHARE] * record.values[:1])
 

@@ -39,7 +39,7 @@ class Details:
 
 
 @dataclass(frozen=True)
-class Sums:
+class Totals:
     """Totals over increments, for the free parameters. `slope` is minus the score's derivative."""
 
     log_likelihood: float
@@ -88,7 +88,7 @@ class Likelihood:
         part = slice(*window)
         return None if self.counts[part].min() == self.usable[0].numel() else self.usable[part]
 
-    def sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule, *, part: str = "all") -> Sums:
+    def sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule, *, part: str = "all") -> Totals:
         """`probes` are the steps of the forward differences.
 
         `part` is "all", "sample", or "opening": the sample, with a score whose Newton step corrects a
@@ -100,9 +100,9 @@ class Likelihood:
         for window in self._share(self.windows) if part == "all" else self.sample:
             totals[0, 0] += self._add(window, points, rule, totals[None, 1:], opening=part == "opening")[0]
         found = (sum_over_ranks(totals) if self.shared and part == "all" else totals).cpu().numpy()
-        return Sums(float(found[0, 0]), *_per_unit(found[1:], probes))
+        return Totals(float(found[0, 0]), *_per_unit(found[1:], probes))
 
-    def detailed_sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule) -> Sums:
+    def detailed_sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule) -> Totals:
         size, x = len(self.free), self.panel.x
         position = (np.cumsum(self.counts > 0) - 1).clip(0)
         count = min(MOST_CLUSTERS, max(_FEWEST_CLUSTERS, _CLUSTER_NUMBERS // size**2), int(position[-1]) + 1)
@@ -123,7 +123,7 @@ class Likelihood:
             residuals.masked_fill_(~self.usable, math.nan)
         scores, informations, slopes = _per_unit(totals.cpu().numpy(), probes)
         details = Details(scores, informations, slopes.sum(0), residuals.cpu())
-        return Sums(float(log_likelihood), scores.sum(0), informations.sum(0), details.slope, details)
+        return Totals(float(log_likelihood), scores.sum(0), informations.sum(0), details.slope, details)
 
     def _share(self, windows: list[Window]) -> list[Window]:
         return windows[rank() :: world_size()] if self.shared else windows

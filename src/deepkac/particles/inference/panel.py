@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import fields
 from functools import cached_property
 
 import numpy as np
@@ -12,12 +11,13 @@ from torch import Tensor
 
 from deepkac.core.errors import InputError
 from deepkac.data.paths import Paths, first_true
+from deepkac.particles.model.captures import Captures
 from deepkac.particles.model.law import Law
-from deepkac.particles.model.memory import Delay, Record
+from deepkac.particles.model.memories import Delay
+from deepkac.particles.model.memory import Past
 from deepkac.particles.model.parameters import Memo, Parameters
 from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.state import Memories, State
-from deepkac.particles.model.surroundings import Surroundings
 
 type Window = tuple[int, int]  # increments first..last - 1, which join the times first..last
 
@@ -74,7 +74,7 @@ class Panel:
         return ((first, min(first + length, count)) for first in range(0, count, length))
 
     def state(self, window: Window, p: Parameters, hidden: float = 0.0) -> State:
-        """The state at the window's times. `hidden` is as in `Record`."""
+        """The state at the window's times. `hidden` is as in `Past`."""
         span = slice(window[0], window[1] + 1)
         if window not in self._laws:
             weights = None if self.weights is None else self.weights[span]
@@ -133,10 +133,12 @@ class Panel:
                 entry = self.present.byte().argmax(0, keepdim=True)
                 clock = (self.times - self.times.flatten()[entry]).clamp(min=0)
                 values = torch.where(clock > 0, values, values.take_along_dim(entry, 0))
-            return memory.scan(Record(values, self.times, clock, self.weights, hidden), p)
+            return memory.scan(Past(values, self.times, clock, self.weights, hidden), p)
 
-        settings = [getattr(each, f.name) for each in self.model.memory.values() for f in fields(each)]
-        context = Surroundings(settings).values or p._vector.tobytes()
+        settings = [
+            part for each in self.model.memory.values() for key, part in vars(each).items() if key != "_of"
+        ]
+        context = Captures(settings).values or p._vector.tobytes()
         return self._memos[name, hidden * memory.is_extreme].get(p, context, scan)
 
     def _presence(self, values: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from deepkac.core.errors import choose
 from deepkac.core.estimate import Estimate
 from deepkac.core.precision import full_precision
 from deepkac.data.paths import Paths
+from deepkac.particles.inference.estimator import Estimator
 from deepkac.particles.inference.residuals import Check
 from deepkac.particles.inference.sandwich import Sandwich
 from deepkac.particles.inference.scoring import Scoring, determined_basis
@@ -25,11 +26,20 @@ WIDTH = 88
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Fit:
-    """Estimates of the free `parameters`, with 95% intervals, and the evidence for trusting them.
+    """What `fit` returns: the estimates, and the evidence for trusting them. Print it for a table.
 
-    `log_likelihood` is the maximum of the Euler likelihood, whichever estimator was used. `model` has the
-    estimates as its values. `unidentified` parameters have infinite errors; `weak` ones have finite errors
-    that deserve less trust; `warnings` explains both. `residuals` is (T - 1, N, q), with NaN where skipped.
+    Attributes:
+        parameters: Each free parameter, with its 95% interval.
+        fixed: The values of the others.
+        log_likelihood: The maximum of the Euler likelihood, or of your own estimator's.
+        increments: How many were used.
+        skipped: How many were not, by the reason.
+        checks: Tests of the residuals, each with its `value`, `p_value` and whether it is `flagged`.
+        unidentified: Parameters that the data cannot determine. Their errors are infinite.
+        weak: Parameters whose errors are finite, but deserve less trust.
+        warnings: The reasons to distrust the fit, in words.
+        residuals: Standardised, (T − 1, N, q), with NaN where skipped.
+        model: The model, with the estimates as its values.
     """
 
     parameters: Mapping[str, Estimate]
@@ -48,15 +58,18 @@ class Fit:
     estimator: str
     errors: str
     seconds: float
+    method: Estimator
     sandwich: Sandwich
     scoring: Scoring
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion. Unlike `compare`, it takes all increments to be independent."""
         return 2 * len(self.parameters) - 2 * self.log_likelihood
 
     @property
     def bic(self) -> float:
+        """The Bayesian criterion, likewise."""
         return math.log(self.increments) * len(self.parameters) - 2 * self.log_likelihood
 
     @property
@@ -99,7 +112,12 @@ class Fit:
     def __repr__(self) -> str:
         shape, unit = self.paths.values.shape, self.paths.time_unit
         facts = [
-            ("Model", self.model.name, "Log-likelihood (Euler)", f"{self.log_likelihood:.4f}"),
+            (
+                "Model",
+                self.model.name,
+                f"Log-likelihood{' (Euler)' * self.method.is_built_in}",
+                f"{self.log_likelihood:.4f}",
+            ),
             ("Estimator", self.estimator, "AIC", f"{self.aic:.4f}"),
             ("Errors", {"time": "clustered by time"}.get(self.errors, self.errors), "BIC", f"{self.bic:.4f}"),
             (

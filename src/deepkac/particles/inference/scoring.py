@@ -9,7 +9,7 @@ import numpy as np
 
 from deepkac.core.errors import NumericalError
 from deepkac.particles.inference.diagnosis import explain_failure, scale_entries
-from deepkac.particles.inference.likelihood import Details, Likelihood, Sums
+from deepkac.particles.inference.likelihood import Details, Likelihood, Totals
 from deepkac.particles.inference.transition import Rule
 
 MOST_STEPS = 300
@@ -65,8 +65,8 @@ class Scoring:
         self.progress = Progress(
             start, probes, np.zeros(size, dtype=bool), np.zeros((size, size)), start, start
         )
-        self._sums: Sums | None = None
-        self._last: Sums | None = None
+        self._sums: Totals | None = None
+        self._last: Totals | None = None
         self._stiffened: Rule | None = None
 
     @property
@@ -134,7 +134,7 @@ class Scoring:
         assert sums.details is not None
         return sums.details
 
-    def _evaluate(self, values: np.ndarray, probes: np.ndarray) -> Sums | None:
+    def _evaluate(self, values: np.ndarray, probes: np.ndarray) -> Totals | None:
         stage = self.progress.stage
         rule = self.rule if self._is_last_stage else Rule()
         part = {_OPENING: "opening", _SAMPLE: "sample"}.get(stage, "all")
@@ -145,7 +145,7 @@ class Scoring:
                 sums = self.likelihood.sums(values, probes, rule, part=part)
             return sums if sums.finite else None
 
-    def _search(self, sums: Sums, step: np.ndarray) -> bool:
+    def _search(self, sums: Totals, step: np.ndarray) -> bool:
         """Move to a better point, damping the step until there is one."""
         state = self.progress
         size = np.sqrt(sums.information.diagonal())
@@ -170,13 +170,13 @@ class Scoring:
             state.damping = max(4 * state.damping, float(curvature))  # at least halves the failed step
         return False
 
-    def _gain(self, before: Sums, after: Sums, move: np.ndarray) -> float:
+    def _gain(self, before: Totals, after: Totals, move: np.ndarray) -> float:
         """The corrected score has no objective, but its integral along a short move stands in for one."""
         if self.progress.stage == _CORRECTED or self.progress.distance < 1e-3:
             return float(move @ (before.score + after.score)) / 2
         return after.log_likelihood - before.log_likelihood
 
-    def _learn(self, before: Sums, after: Sums, move: np.ndarray) -> None:
+    def _learn(self, before: Totals, after: Totals, move: np.ndarray) -> None:
         """Broyden's update: scoring alone is slow where the model fits badly or is far from linear."""
         state, direction = self.progress, after.information @ move
         length = move @ direction
@@ -188,7 +188,7 @@ class Scoring:
         else:
             state.secant = np.zeros_like(state.secant)
 
-    def _step(self, sums: Sums, damping: float) -> tuple[np.ndarray, bool]:
+    def _step(self, sums: Totals, damping: float) -> tuple[np.ndarray, bool]:
         """Newton's step within the bounds, and whether a limit other than a bound cut it short."""
         state = self.progress
         below, above = state.values - self.low, self.high - state.values
@@ -227,7 +227,7 @@ class Scoring:
         size = 1e-6 * np.maximum(np.abs(values), np.minimum(errors, typical))
         return np.where(self.high - values < 2 * size, -size, size)
 
-    def _hold_flattest(self, sums: Sums) -> bool:
+    def _hold_flattest(self, sums: Totals) -> bool:
         """Stop moving a bounded parameter that the data leave free, if the fit is as good as any nearby."""
         state = self.progress
         errors = np.linalg.norm(determined_basis(sums.information)[0], axis=1)

@@ -10,6 +10,7 @@ from scipy.special import exprel, stdtrit
 from deepkac.core.estimate import Estimate
 from deepkac.data.paths import date_text
 from deepkac.particles.inference.diagnosis import law_noise
+from deepkac.particles.inference.estimator import Estimator
 from deepkac.particles.inference.likelihood import Likelihood
 from deepkac.particles.inference.panel import Panel, count_by_time
 from deepkac.particles.inference.residuals import check_residuals, has_common_noise
@@ -34,7 +35,7 @@ _WARNINGS = {
 }
 
 
-def assess(scoring: Scoring, estimator: str, errors: str, skipped: Mapping[str, int]) -> Fit:
+def summarised(scoring: Scoring, estimator: Estimator, errors: str, skipped: Mapping[str, int]) -> Fit:
     likelihood, progress = scoring.likelihood, scoring.progress
     model, paths, values = likelihood.panel.model, likelihood.panel.paths, progress.values
     labels, details = np.array(likelihood.labels), scoring.details()
@@ -65,7 +66,7 @@ def assess(scoring: Scoring, estimator: str, errors: str, skipped: Mapping[str, 
         for kind, mask in found.items()
         if mask.any()
     ]
-    warnings += [check.meaning for check in checks.values() if check.flagged]
+    warnings += [check.meaning for check in checks.values() if check.flagged and estimator.is_built_in]
     return Fit(
         parameters={
             name: Estimate(float(values[i]), float(stderr[i]), (float(low[i]), float(high[i])))
@@ -83,7 +84,8 @@ def assess(scoring: Scoring, estimator: str, errors: str, skipped: Mapping[str, 
         residuals=details.residuals,
         model=model.with_parameters(dict(zip(likelihood.labels, values, strict=True))),
         paths=paths,
-        estimator=estimator,
+        estimator=estimator.name,
+        method=estimator,
         errors=errors,
         seconds=0.0,
         sandwich=spread,
@@ -138,7 +140,7 @@ def _others(labels: np.ndarray, starved: np.ndarray, spread: Sandwich) -> str:
     return f" ({', '.join(labels[linked])})" if linked.any() else ""
 
 
-def _notes(scoring: Scoring, estimator: str) -> Sequence[str]:
+def _notes(scoring: Scoring, estimator: Estimator) -> Sequence[str]:
     panel, notes = scoring.likelihood.panel, []
     names, scheme = panel.paths.names, panel.paths.scheme
     silent = [name for i, name in enumerate(names) if i not in scoring.likelihood.transition.noisy]
@@ -152,11 +154,13 @@ def _notes(scoring: Scoring, estimator: str) -> Sequence[str]:
         notes.append(f"Coordinates: {', '.join(names)}.")
     if silent:
         notes.append(f"Without noise, and so not in the likelihood: {', '.join(silent)}.")
-    if scheme and estimator == "corrected":
+    if scheme and estimator.is_built_in and estimator.name == "corrected":
         notes.append(
             f"These paths were simulated with {scoring.rule.substeps:.0f} {scheme.name} step(s) between "
             "observations, and the correction is the one for that scheme."
         )
+    if not estimator.is_built_in:
+        notes.append("The residuals are those of Euler's step, so a long step alone can flag their checks.")
     if scoring.likelihood.transition.floor is not None:
         notes.append(
             "The noise nearly vanishes at some observations, so the weights, the residuals and the "

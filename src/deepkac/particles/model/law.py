@@ -9,10 +9,10 @@ from typing import Any
 from torch import Tensor
 
 from deepkac.core.errors import InputError
+from deepkac.particles.model.captures import Captures
 from deepkac.particles.model.interpolation import Interpolator
 from deepkac.particles.model.pairwise import Kernel, sum_tiles
 from deepkac.particles.model.parameters import NO_PARAMETERS, Memo
-from deepkac.particles.model.surroundings import Surroundings
 
 
 class Law:
@@ -101,7 +101,7 @@ class Law:
         """Reuse a result during a fit, while all that the function can read stays the same."""
         if self._memos is None:
             return compute()
-        found = Surroundings(function)
+        found = Captures(function)
         if found.values is None or len(found.parameters) > 1:
             return compute()
         p = found.parameters[0] if found.parameters else NO_PARAMETERS

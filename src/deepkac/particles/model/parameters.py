@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from deepkac.core.errors import InputError
-from deepkac.particles.model.lending import version
+from deepkac.particles.model.copies import version
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 
 from deepkac.core.errors import InputError, choose
 from deepkac.core.noise import Noise
-from deepkac.particles.model.memory import Memory
+from deepkac.particles.model.memory import Memory, require_memory
 from deepkac.particles.model.parameters import Parameters, ParameterSpace
 from deepkac.particles.model.state import Function, State, UserFunction, fits, with_rank
 
@@ -50,8 +50,7 @@ class MeanFieldSDE:
             if not callable(getattr(self, role)):
                 raise InputError(f"{role} must be a function of (s, p), such as `lambda s, p: 1.0`.")
         for name, memory in self.memory.items():
-            if not isinstance(memory, Memory):
-                raise InputError(f"Memory {name!r} must be a memory, such as dk.RunningIntegral(of=...).")
+            require_memory(name, memory)
         _ = self.space, self.dim
 
     @cached_property

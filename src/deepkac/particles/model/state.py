@@ -1,5 +1,6 @@
 """What a model's functions receive."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, cast
@@ -9,8 +10,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from deepkac.core.errors import DeepkacError, InputError
+from deepkac.particles.model.copies import Lender, Lent, version
 from deepkac.particles.model.law import Law
-from deepkac.particles.model.lending import Lender, Lent, version
 from deepkac.particles.model.parameters import Parameters
 
 
@@ -39,7 +40,14 @@ NO_MEMORIES = Memories((), dict[str, Tensor]().__getitem__)
 
 @dataclass(slots=True)
 class State:
-    """The `s` of a model's functions. `x` is (..., N, d), and all the rest broadcasts against it."""
+    """The `s` of a model's functions.
+
+    Attributes:
+        t: The time, which broadcasts against `x`.
+        x: The particles (..., N, d). Leading axes hold times or replicates.
+        law: Their empirical law, with `mean`, `variance`, `std`, `expect(f)` and `pairwise(kernel)`.
+        memory: Each of the model's memories (..., N, k), as `s.memory.NAME`.
+    """
 
     t: Tensor
     x: Tensor
@@ -134,9 +142,11 @@ def evaluate(role: str, function: Function, s: State, p: Parameters) -> Tensor:
 def _called(function: Function, s: State, p: Parameters) -> Any:
     try:
         return function(s, p)
-    except RuntimeError:  # a fit is in float64, and torch will not multiply that by a float32 matrix
-        with _Casting(s.x.dtype):
-            return function(s, p)
+    except RuntimeError as error:
+        if not re.search("dtype|scalar type|type Double|type Float", str(error)):
+            raise
+    with _Casting(s.x.dtype):  # a fit is in float64, and torch will not multiply that by a float32 matrix
+        return function(s, p)
 
 
 def fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from deepkac.particles.stepping.gauge import spread_over
+from deepkac.particles.stepping.bias_gauge import spread_over
 
 _PARTICLES = 4096
 _CROWD = 32  # particles that are enough to compare at each time; fewer are pooled over time

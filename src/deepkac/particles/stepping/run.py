@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,23 +11,24 @@ from torch import Tensor
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
 from deepkac.data.paths import Paths, Scheme
+from deepkac.dynamics.rollout import rollout
 from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.state import UserFunction, with_rank
+from deepkac.particles.stepping.bias_gauge import BiasGauge
 from deepkac.particles.stepping.boundary import Boundary
 from deepkac.particles.stepping.euler import Euler
-from deepkac.particles.stepping.gauge import Gauge
+from deepkac.particles.stepping.failures import Failure, FailureCheck
 from deepkac.particles.stepping.halving import Snapshots
 from deepkac.particles.stepping.normals import SLAB, drawn, halved
 from deepkac.particles.stepping.storage import allocate, check_size
 from deepkac.particles.stepping.threads import is_light, spare_threads
-from deepkac.particles.stepping.watch import Failure, Watch
 
 _WORKING_COPIES = 6  # of the state, in a step of a simple model
 _FEW_STEPS = 4  # with fewer, the gauge also needs the coefficients at the last time
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class Simulation:
     """What was asked for, and then how it is done: each step is halved `halvings` times."""
 
     model: MeanFieldSDE
@@ -50,7 +53,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Run:
-    """`gauged` and `is_rounded` are from `Gauge`; `waiting` is the share of steps spent at a boundary."""
+    """`gauged` and `is_rounded` are from `BiasGauge`; `waiting` is the share of steps spent at a boundary."""
 
     paths: Paths
     snapshots: Snapshots
@@ -64,23 +67,44 @@ class Run:
         return max(self.gauged, 20 * self.waiting)
 
 
-def run(plan: Plan) -> Run | Failure:
+class _GuardedStep(NamedTuple):
+    """Euler's step on standard normals, which the gauge sees and a boundary keeps in the domain."""
+
+    system: Euler
+    gauge: BiasGauge
+    boundary: Boundary | None
+
+    def step(self, t: Tensor, x: Tensor, h: float, z: Tensor) -> Tensor:
+        system, gauge, boundary = self
+        drift, diffusion = system.coefficients()
+        drift = drift if boundary is None else boundary.limited(x, drift, h)
+        gauge.add(x, drift, diffusion)
+        moved = system.proposal(drift, diffusion, z.to(x))
+        system.move_to(moved if boundary is None else boundary.confine(x, moved))
+        return system.s.x
+
+
+def run(plan: Simulation) -> Run | Failure:
     model, substeps, total = plan.model, plan.substeps, plan.steps * plan.substeps
     system, kept, records = _begin(plan)
-    x = system.s.x
-    boundary = Boundary(model, x) if plan.confined else None
-    watch, gauge, snapshots = Watch(model, system.h, boundary), Gauge(system, total), Snapshots(x, plan.steps)
-    is_long = plan.noise is None and x.device.type == "cpu" and total >= 8 and total * x.numel() > 2 * SLAB
-    drift, diffusion = system.coefficients()
-    shape = (plan.steps, *plan.shape, diffusion.shape[-1] if model.dense else x.shape[-1])
-    with spare_threads(is_long and is_light(system.coefficients, x.numel())) as threads:
-        for count, z in enumerate(_normals(plan, shape, threads), 1):
-            drift = drift if boundary is None else boundary.limited(x, drift, system.h)
-            gauge.add(x, drift, diffusion)
-            x = system.proposal(drift, diffusion, z.to(x))
-            x = x if boundary is None else boundary.confine(system.s.x, x)
-            system.move_to(x)
-            if failure := watch.add(system.s, last=count == total):
+    start = system.s.x
+    boundary = Boundary(model, start) if plan.confined else None
+    failures, gauge, snapshots = (
+        FailureCheck(model, system.h, boundary),
+        BiasGauge(system, total),
+        Snapshots(start, plan.steps),
+    )
+    is_long = (
+        plan.noise is None and start.device.type == "cpu" and total >= 8 and total * start.numel() > 2 * SLAB
+    )
+    noises = system.coefficients()[1].shape[-1] if model.dense else start.shape[-1]
+    with spare_threads(is_long and is_light(system.coefficients, start.numel())) as threads:
+        normals = _normals(plan, (plan.steps, *plan.shape, noises), threads)
+        states = rollout(
+            _GuardedStep(system, gauge, boundary), start, ((system.s.t, system.h, z) for z in normals)
+        )
+        for count, x in islice(enumerate(states), 1, None):
+            if failure := failures.add(system.s, last=count == total):
                 return failure
             step, within = divmod(count, substeps)
             if not within:
@@ -89,10 +113,8 @@ def run(plan: Plan) -> Run | Failure:
                     kept[step // plan.stride] = x
                 for name, values in records.items():
                     values[step] = plan.record[name](system.s, system.p)
-            if count < total or total < _FEW_STEPS:
-                drift, diffusion = system.coefficients()
         if total < _FEW_STEPS:
-            gauge.add(x, drift, diffusion)
+            gauge.add(system.s.x, *system.coefficients())
         bias, is_rounded = gauge.finish()
     if len(plan.shape) > 1:
         model.check_leading_axes(system.s, system.p)
@@ -107,7 +129,7 @@ def run(plan: Plan) -> Run | Failure:
     return Run(paths, snapshots, bias, waiting, is_rounded)
 
 
-def _begin(plan: Plan) -> tuple[Euler, Tensor, dict[str, Tensor]]:
+def _begin(plan: Simulation) -> tuple[Euler, Tensor, dict[str, Tensor]]:
     """The system at time 0, and room for its paths and records with their first entries."""
     model, total, times = plan.model, plan.steps * plan.substeps, plan.steps // plan.stride + 1
     numbers, kept_size = torch.Size(plan.shape).numel() * (model.dim or 1), plan.kept_dtype.itemsize
@@ -139,7 +161,7 @@ def _begin(plan: Plan) -> tuple[Euler, Tensor, dict[str, Tensor]]:
     return system, starting_with(x, times), records
 
 
-def _normals(plan: Plan, shape: tuple[int, ...], threads: int) -> Iterator[Tensor]:
+def _normals(plan: Simulation, shape: tuple[int, ...], threads: int) -> Iterator[Tensor]:
     if plan.noise is None:
         normals = drawn(shape, Noise(plan.seed, "steps", device=plan.device), threads)
     elif plan.noise.shape == shape:

@@ -54,7 +54,7 @@ def accuracy_of(
 
 def _relative(error: float, mean_square: float) -> float:
     """A function that has learned little is smaller than the true one, by about its error."""
-    size = math.hypot(math.sqrt(mean_square), error) if mean_square and error < math.inf else 1.0
+    size = math.hypot(math.sqrt(mean_square), error) if 0 < error < math.inf else 1.0
     return max(error / size, torch.finfo(torch.float32).eps / 4)
 
 

@@ -13,7 +13,7 @@ from deepkac.core.noise import Noise
 from deepkac.dynamics.grids import even_times, increments, subdivided, substeps_for
 from deepkac.dynamics.rollout import paths_on, simulate
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
-from deepkac.pde.appraisal.squares import MeanSquare, Squares, cross_products
+from deepkac.pde.appraisal.squares import MeanSquare, MeanSquares, cross_products
 from deepkac.pde.pilot.survey import Traits
 
 _DATES, _REPEATS = 24, 8
@@ -22,7 +22,7 @@ _NUDGE = 0.1  # of the spread that paths have still to gain
 
 def dated_squares(
     answer: FunctionAnswer | PathAnswer, traits: Traits, evaluations: int, noise: Noise
-) -> Squares:
+) -> MeanSquares:
     """With about so many `evaluations` of the network, on the answer's own dates if it has any."""
     equation = answer.equation
     dates = answer.dates if isinstance(answer, PathAnswer) else even_times(equation, 0.0, _DATES)
@@ -34,7 +34,7 @@ def dated_squares(
     found = [_at_dates(answer, dates, substeps, part, noise) for part in date.split(size)]
     u_errors, z_errors, u_squares, z_squares = torch.cat(found, 1)
     weights = torch.full_like(u_errors, 1 / count)
-    return Squares(
+    return MeanSquares(
         MeanSquare.of(u_errors, weights),
         MeanSquare.of(z_errors, weights),
         float(u_squares.nanmean()),

@@ -16,7 +16,7 @@ from deepkac.dynamics.grids import Grid, increments
 from deepkac.dynamics.rollout import sample_at
 from deepkac.pde.answer import SmoothAnswer
 from deepkac.pde.appraisal.probing import PROBE_SHARE, evaluations_a_point, probes_needed, twin_residuals
-from deepkac.pde.appraisal.squares import MeanSquare, Squares, cross_products
+from deepkac.pde.appraisal.squares import MeanSquare, MeanSquares, cross_products
 from deepkac.pde.correction.residual import probe_time, walk
 from deepkac.pde.equation import Equation
 from deepkac.pde.pilot.survey import Traits
@@ -42,7 +42,7 @@ def smooth_squares(
     traits: Traits,
     evaluations: int,
     noise: Noise,
-) -> Squares:
+) -> MeanSquares:
     """Those of u = `outward`(answer), with about so many `evaluations` of the network."""
     equation = answer.equation
     pool = max(256, min(evaluations // 24, paths_at_once(4 * equation.dim, equation.device)))
@@ -74,10 +74,10 @@ def smooth_squares(
     if bends.any():  # an error in the answer is then one in u's slope too
         z_errors = [errors + u_errors * (slopes * bends / units)[rows] for errors in z_errors]
     weights = units[rows] * chances.sum() / (chances[rows] * count)
-    return Squares(
+    return MeanSquares(
         MeanSquare.of(u_errors, weights * u_weights[rows]),
-        # A mismatch at T either cancels against the residual, or belongs to the moments after LAST_TIME.
-        min(MeanSquare.of(errors, weights * z_weights[rows]) for errors in z_errors),
+        # Where g is rough, a mismatch at T cancels against the residual or belongs after LAST_TIME.
+        min(MeanSquare.of(errors, weights * z_weights[rows]) for errors in z_errors[: 1 + answer.rough]),
         float(u_squares @ u_weights),
         float(z_squares @ u_weights),
     )

@@ -37,7 +37,7 @@ class MeanSquare(NamedTuple):
         return np.log(values) + math.log(scale), -3 * np.log1p(misses**2 / 5) - np.log(spread)
 
 
-class Squares(NamedTuple):
+class MeanSquares(NamedTuple):
     """Mean squares along paths: of the errors in u and z, and of the learned u and z themselves."""
 
     u_error: MeanSquare

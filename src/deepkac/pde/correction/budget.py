@@ -10,7 +10,7 @@ from deepkac.core.estimate import reconciled
 from deepkac.pde.answer import FunctionAnswer, PathAnswer, SmoothAnswer, Transformed
 from deepkac.pde.correction.bar import ErrorBar
 from deepkac.pde.correction.driverless import Driverless
-from deepkac.pde.correction.interval import Survey
+from deepkac.pde.correction.interval import Correction
 from deepkac.pde.correction.samplers.base import Sampler
 from deepkac.pde.correction.samplers.by_increments import ByIncrements
 from deepkac.pde.correction.samplers.by_residuals import ByResiduals
@@ -21,7 +21,7 @@ from deepkac.pde.pilot.survey import Pilot, pilot_from
 _MOST_FOR_A_TOLERANCE = 6  # times the effort's most; beyond that, a better network is cheaper than more paths
 _WIDE = 3e-3  # a relative half-width at which the other sampler is worth a try
 
-type Summary = Callable[[Survey], ErrorBar]
+type Summary = Callable[[Correction], ErrorBar]
 
 
 def error_bar(
@@ -35,36 +35,36 @@ def error_bar(
     tolerance: float | None = None,
 ) -> ErrorBar:
     """u(t, x), corrected on fresh paths, with an interval. `pilot` is that of the equation as solved."""
-    summary: Summary = Survey.error_bar
+    summary: Summary = Correction.error_bar
     if isinstance(answer, Transformed):
         summary, answer = _mapped_back(answer, pilot, t, x, seed), answer.solved
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
     budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
     driverless = Driverless(answer.equation, pilot, t, x, seed)
-    bars, refusal = dict[Survey, ErrorBar](), None
+    bars, refusal = dict[Correction, ErrorBar](), None
     for sampler in _samplers(answer, pilot, t, x):
         try:
-            survey = Survey(sampler, driverless, budget.points, seed)
-            bars[survey] = bar = summary(survey)
+            correction = Correction(sampler, driverless, budget.points, seed)
+            bars[correction] = bar = summary(correction)
         except NumericalError as error:
             refusal = error
             continue
-        if not _may_be_beaten(survey, bar):
+        if not _may_be_beaten(correction, bar):
             break
     if refusal and not bars:
         raise refusal
-    best = min(bars, key=lambda survey: bars[survey].value.half_width)
+    best = min(bars, key=lambda correction: bars[correction].value.half_width)
     bars[best] = _narrowed(best, bars[best], budget, tolerance, summary)
     return replace(bars[best], value=reconciled([bar.value for bar in bars.values()]))
 
 
-def _may_be_beaten(survey: Survey, bar: ErrorBar) -> bool:
+def _may_be_beaten(correction: Correction, bar: ErrorBar) -> bool:
     """Another sampler gains only where rare paths or a remainder that it lacks make the interval wide."""
-    has_rare_paths = survey.weighting.proposal is not None or survey.tally.unmet > 0
-    is_exact_elsewhere = survey.pilot.exact_curvature and bar.linearisation > bar.sampling
+    has_rare_paths = correction.weighting.proposal is not None or correction.tally.unmet > 0
+    is_exact_elsewhere = correction.pilot.exact_curvature and bar.linearisation > bar.sampling
     is_wide = bar.value.half_width > _WIDE * abs(bar.value.mean)
     return is_wide and bool(
-        has_rare_paths or is_exact_elsewhere or survey.sampler.is_linear or survey.pilot.irregular
+        has_rare_paths or is_exact_elsewhere or correction.sampler.is_linear or correction.pilot.irregular
     )
 
 
@@ -72,8 +72,8 @@ def _mapped_back(answer: Transformed, pilot: Pilot, t: float, x: Tensor, seed: i
     plain = pilot_from(answer.equation, pilot.process_steps, t, x, seed)
     without_f = Driverless(answer.equation, plain, t, x, seed).estimate
 
-    def summary(survey: Survey) -> ErrorBar:
-        bar = survey.error_bar()
+    def summary(correction: Correction) -> ErrorBar:
+        bar = correction.error_bar()
         return replace(bar.mapped(*answer.mapped(bar.value)), driverless=without_f)
 
     return summary
@@ -89,7 +89,7 @@ def _samplers(answer: FunctionAnswer | PathAnswer, pilot: Pilot, t: float, x: Te
 
 
 def _narrowed(
-    survey: Survey,
+    correction: Correction,
     bar: ErrorBar,
     budget: ErrorBarBudget,
     tolerance: float | None,
@@ -99,14 +99,14 @@ def _narrowed(
     if tolerance is None:
         excess = bar.sampling / (budget.aim * abs(bar.value.mean) or 1e-300)
         if points < budget.most_points and excess > 1 and bar.sampling > bar.linearisation / 4:
-            survey.extend(int(min(points * min(excess, 10) ** 2, budget.most_points)))
-            bar = summary(survey)
+            correction.extend(int(min(points * min(excess, 10) ** 2, budget.most_points)))
+            bar = summary(correction)
         return bar
     while bar.value.half_width > tolerance > bar.linearisation:
         excess = (bar.sampling + bar.time_step) / (tolerance - bar.linearisation)
         points *= 1.2 * min(max(1.0, excess), 1e3) ** 2
         if points > _MOST_FOR_A_TOLERANCE * budget.most_points:
             break
-        survey.extend(int(points))
-        bar = summary(survey)
+        correction.extend(int(points))
+        bar = summary(correction)
     return bar

@@ -26,7 +26,7 @@ _FEWEST_PATHS = 512
 _MOST_CONTRACTION = 2.0
 
 
-class Survey:
+class Correction:
     """The paths drawn so far for u(t, x). `extend` draws more, and `error_bar` sums them up."""
 
     @torch.no_grad()

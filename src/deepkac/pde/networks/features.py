@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 
-class Clock(nn.Module):
+class TimeFeatures(nn.Module):
     """Powers (5, B) of the share of time that remains: 1, itself, a root at each end, and nearly its log.
 
     `blur` is the finest share that they resolve near T. With `events`, a rising list of remaining shares and
@@ -69,7 +69,7 @@ class Sums(nn.Module):
 
     def __init__(self, dim: int, size: int, power: float) -> None:
         super().__init__()
-        centres = torch.zeros(size, Clock.size)
+        centres = torch.zeros(size, TimeFeatures.size)
         centres[:, 0] = 1.5 * torch.special.ndtri((torch.arange(size) + 0.5) / size)
         self.size, self.shape = size, nn.Parameter(torch.cat([_log_gains(size, power, 0.3), centres]))
         self.weight = nn.Parameter(torch.ones(size, dim))
@@ -105,7 +105,7 @@ class Edges(nn.Module):
     def __init__(self, features: int, count: int) -> None:
         super().__init__()
         self.size, self.shape = 2 * count, nn.Parameter(_log_gains(count, 0.5, 0.0))
-        self.position = nn.Parameter(torch.zeros(count, Clock.size + features))
+        self.position = nn.Parameter(torch.zeros(count, TimeFeatures.size + features))
 
     def forward(self, time: Tensor, inputs: Tensor) -> list[Tensor]:
         gain = (self.shape @ time).exp()

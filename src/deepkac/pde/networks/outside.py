@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from deepkac.core.errors import InputError
 from deepkac.core.outside import name_of
-from deepkac.pde.networks.features import Clock
+from deepkac.pde.networks.features import TimeFeatures
 from deepkac.pde.pilot.smoothness import Smoothness, smoothness
 
 type Factory = Callable[[int, int], nn.Module]
@@ -47,8 +47,8 @@ class OutsideNetwork(nn.Module):
 
     def __init__(self, factory: Factory, dim: int, *, rough: bool, events: list[list[float]] | None) -> None:
         super().__init__()
-        self.rough, self.clock = rough, Clock(1e-3 if rough else 1e-2, events)
-        inputs = Clock.size + dim + (not rough)
+        self.rough, self.clock = rough, TimeFeatures(1e-3 if rough else 1e-2, events)
+        inputs = TimeFeatures.size + dim + (not rough)
         self.module = made_by(factory, inputs, 1)
         _require_smooth(name_of(factory), copy.deepcopy(self.module).to("cpu", torch.float32), inputs)
 

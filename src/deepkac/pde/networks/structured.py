@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from deepkac.pde.networks.features import Clock, Edges, Extremes, Squares, Sums
+from deepkac.pde.networks.features import Edges, Extremes, Squares, Sums, TimeFeatures
 
 _RIDGES, _BASKETS, _EDGES = 8, 4, 8
 # Tensors, because torch would convert a number at every call, forwards and backwards.
@@ -35,7 +35,7 @@ class StructuredNetwork(nn.Module):
         events: list[list[float]] | None,
     ) -> None:
         super().__init__()
-        self.rough, self.clock = rough, Clock(1e-3 if rough else 1e-2, events)
+        self.rough, self.clock = rough, TimeFeatures(1e-3 if rough else 1e-2, events)
         self.ridges = nn.Parameter(torch.zeros(min(dim, _RIDGES), dim))
         # Under a geometric motion ξ is log x, and baskets are sums of x itself.
         self.baskets = nn.Parameter(torch.zeros(min(dim, _BASKETS), dim)) if logarithmic else None
@@ -44,12 +44,12 @@ class StructuredNetwork(nn.Module):
         sums = min(12, (300 if rough else 80) // dim) if dim > 1 else 0  # each costs d sigmoids a point
         self.sums = Sums(dim, sums, 0.3 if rough else 0.0) if sums else None
         self.pools = [layer for layer in (self.squares, self.extremes, self.sums) if layer is not None]
-        size = Clock.size + len(self.ridges) + sum(layer.size for layer in self.pools) + (not rough)
+        size = TimeFeatures.size + len(self.ridges) + sum(layer.size for layer in self.pools) + (not rough)
         size += 0 if self.baskets is None else len(self.baskets)
         self.register_buffer("feature_shift", torch.zeros(size, 1))
         self.register_buffer("feature_gain", torch.ones(size, 1))
         self.register_buffer("log_spread", torch.ones(dim, 1))
-        self.edges = Edges(size - Clock.size, _EDGES) if rough else None
+        self.edges = Edges(size - TimeFeatures.size, _EDGES) if rough else None
         size += self.edges.size if self.edges else 0
         self.first = nn.Parameter(torch.zeros(width, size))
         self.hidden = nn.ParameterList(
@@ -83,12 +83,12 @@ class StructuredNetwork(nn.Module):
         vouches for start connected to the trunk, because noise on the others is slow to unlearn.
         """
         connected = self._aim(xi, slopes, centre, spread)
-        features = self._features(time, xi, g)[Clock.size :]
-        self.feature_gain[Clock.size :] = gain = 1 / features.std(1, keepdim=True).clamp(min=1e-3)
-        self.feature_shift[Clock.size :] = -gain * features.mean(1, keepdim=True)
+        features = self._features(time, xi, g)[TimeFeatures.size :]
+        self.feature_gain[TimeFeatures.size :] = gain = 1 / features.std(1, keepdim=True).clamp(min=1e-3)
+        self.feature_shift[TimeFeatures.size :] = -gain * features.mean(1, keepdim=True)
         if self.edges is not None:
             position = self.edges.position.normal_().mul_(connected)
-            position[:, : Clock.size] = 0
+            position[:, : TimeFeatures.size] = 0
             position /= position.norm(dim=-1, keepdim=True)
             position[:, 0] = torch.linspace(-1, 1, len(position))
             connected = torch.cat([connected, xi.new_full((self.edges.size,), 0.3)])

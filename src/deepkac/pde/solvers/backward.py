@@ -18,8 +18,8 @@ from deepkac.pde.networks.plain import DatedFunctions
 from deepkac.pde.networks.settings import NetworkChoice
 from deepkac.pde.optim.settings import Optimizer, OptimizerChoice
 from deepkac.pde.optim.spikes import SpikeGuard
-from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.deep import DeepSolver
+from deepkac.pde.solvers.job import Job
 from deepkac.pde.solvers.limits import require_room
 from deepkac.pde.solvers.options import checked_network, checked_options
 

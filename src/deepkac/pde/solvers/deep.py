@@ -89,7 +89,10 @@ class DeepSolver(Solver, SteppedModule):
         self._weights = [weight for weight in self._trained() if weight.requires_grad]
         if not self._weights:
             raise InputError(f"{type(self).__name__} has nothing to train. Build its modules in `prepare`.")
-        return self.schedule.configure(self._weights)
+        configured = self.schedule.configure(self._weights)
+        for logger in self.loggers:
+            logger.log_hyperparams(self._made_with())
+        return configured
 
     def fingerprint(self, probes: list[Tensor]) -> Fingerprint:
         job, equation = self.job, self.equation

@@ -17,8 +17,8 @@ from deepkac.pde.networks.controls import SteeredPaths
 from deepkac.pde.networks.settings import DESIGNS, NetworkChoice
 from deepkac.pde.optim.settings import Optimizer, OptimizerChoice
 from deepkac.pde.optim.spikes import SpikeGuard
-from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.deep import DeepSolver
+from deepkac.pde.solvers.job import Job
 from deepkac.pde.solvers.limits import require_room
 from deepkac.pde.solvers.options import checked_network, checked_options
 

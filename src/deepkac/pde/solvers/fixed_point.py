@@ -14,8 +14,8 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.networks.function import StructuredFunction
 from deepkac.pde.networks.settings import NetworkChoice
 from deepkac.pde.optim.settings import Optimizer, OptimizerChoice
-from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
+from deepkac.pde.solvers.job import Job
 from deepkac.pde.solvers.labels import Labels, labels_along_paths
 from deepkac.pde.solvers.options import checked_network, checked_options
 

@@ -18,5 +18,6 @@ def require_room(network: Network, dim: int, *, rows: int, lower: str, copies: i
     for settings, numbers in sizes.items():
         if numbers > _MOST_NUMBERS:
             raise InputError(
-                f"This needs arrays of {numbers:,} numbers, and the limit is {_MOST_NUMBERS:,}. Lower {settings}."
+                f"This needs arrays of {numbers:,} numbers, and the limit is {_MOST_NUMBERS:,}. "
+                f"Lower {settings}."
             )

@@ -17,7 +17,8 @@ from deepkac.pde.equation import Equation
 from deepkac.pde.networks.settings import NetworkChoice
 from deepkac.pde.optim.settings import OptimizerChoice
 from deepkac.pde.pilot.survey import Pilot
-from deepkac.pde.solvers.base import Job, Solver
+from deepkac.pde.solvers.base import Solver
+from deepkac.pde.solvers.job import Job
 from deepkac.pde.solvers.malliavin import inner_mean, leap
 from deepkac.pde.solvers.options import checked_network, checked_options
 

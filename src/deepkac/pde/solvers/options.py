@@ -13,17 +13,17 @@ from deepkac.core.errors import InputError, choose
 from deepkac.pde.networks.settings import DESIGNS, VALUE_ONLY, VARIANTS, Network, NetworkChoice
 from deepkac.pde.optim.settings import Optimizer, OptimizerChoice
 
-type Rule = Callable[[str, Any], Any]  # from an option's name and its value to the value that is used
+type Validator = Callable[[str, Any], Any]  # from an option's name and its value to the value that is used
 
 
 class Listing(NamedTuple):
     module: str
     class_name: str
     networks: Collection[str]  # the first is the default
-    rules: Mapping[str, Rule]
+    rules: Mapping[str, Validator]
 
 
-def _count(least: int = 1, most: float = 1e7) -> Rule:
+def _count(least: int = 1, most: float = 1e7) -> Validator:
     return partial(whole_number, least=least, most=most)
 
 

@@ -11,8 +11,8 @@ from deepkac.pde.effort import batch_factor
 from deepkac.pde.networks.plain import PlainFunction
 from deepkac.pde.networks.settings import NetworkChoice
 from deepkac.pde.optim.settings import Optimizer, OptimizerChoice
-from deepkac.pde.solvers.base import Job
 from deepkac.pde.solvers.fitting import LabelFitting
+from deepkac.pde.solvers.job import Job
 from deepkac.pde.solvers.labels import Labels
 from deepkac.pde.solvers.limits import require_room
 from deepkac.pde.solvers.options import checked_network, checked_options

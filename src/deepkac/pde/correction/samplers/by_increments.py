@@ -23,7 +23,7 @@ _IRREGULAR_STEPS, _MOST_STEPS = 128, 16_384
 _STEP_NUMBERS_A_POINT = 2500  # numbers moved by plain steps, in the time that is allowed for one residual
 
 
-class Sums(NamedTuple):
+class PathSums(NamedTuple):
     values: Tensor
     martingale: Tensor
     trail: Trail
@@ -31,7 +31,7 @@ class Sums(NamedTuple):
 
 
 class ByIncrements(Sampler):
-    """Sums Γ·(f − y ∂f/∂y − z·∂f/∂z)·h and Γ_T·g, and takes out the martingale Σ Γ·z·ΔW.
+    """PathSums Γ·(f − y ∂f/∂y − z·∂f/∂z)·h and Γ_T·g, and takes out the martingale Σ Γ·z·ΔW.
 
     The answer gives only the place of the linearisation and a sum whose mean is zero. So it need not be
     smooth, nor z be y's gradient, and it is consulted at fewer times than f is. Paths that are not `tilted`
@@ -107,7 +107,7 @@ class ByIncrements(Sampler):
     def _steps_a_look(self, level: int) -> int:
         return 1 << min(level, max(0, math.ceil(math.log2(self.nodes(level) / _MOST_LOOKS))))
 
-    def sums(self, x: Tensor, grid: Grid, every: int) -> Sums:
+    def sums(self, x: Tensor, grid: Grid, every: int) -> PathSums:
         """From x (B, d), with the answer consulted at `every` so many steps."""
         answer, equation, y = self.answer, self.equation, x.new_full(x.shape[:1], self.raw_value())
         gamma = torch.ones_like(y, dtype=torch.float64)
@@ -138,7 +138,7 @@ class ByIncrements(Sampler):
         values = gamma * equation.g(x).detach() + source - martingale
         t, states, ys, zs, gammas, spans, so_far = map(torch.stack, zip(*rows, strict=True))
         terms = torch.cat([so_far[:1], so_far, values[None]]).diff(dim=0)
-        return Sums(
+        return PathSums(
             values, martingale, Trail(t, states, ys, zs, gammas.to(t), spans, terms.to(t)), log_density
         )
 

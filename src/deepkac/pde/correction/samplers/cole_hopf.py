@@ -10,7 +10,7 @@ from deepkac.core.errors import NumericalError
 from deepkac.dynamics.grids import Grid
 from deepkac.pde.answer import FunctionAnswer, PathAnswer
 from deepkac.pde.correction.bar import ErrorBar
-from deepkac.pde.correction.samplers.by_increments import ByIncrements, Sums
+from deepkac.pde.correction.samplers.by_increments import ByIncrements, PathSums
 from deepkac.pde.pilot.survey import Pilot
 
 _WIDEST = 0.15  # of the exponential's mean; beyond it the sample has probably missed the paths that matter
@@ -45,7 +45,7 @@ class ByColeHopf(ByIncrements):
     def gain(self, change: float) -> float:
         return math.expm1(min(abs(self.curvature) * change, 50))
 
-    def sums(self, x: Tensor, grid: Grid, every: int) -> Sums:
+    def sums(self, x: Tensor, grid: Grid, every: int) -> PathSums:
         sums = super().sums(x, grid, every)
         if self.origin is None:
             return sums

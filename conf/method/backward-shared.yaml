@@ -1,4 +1,0 @@
-# @package _global_
-defaults:
-  - override /solver: backward
-  - override /network: shared

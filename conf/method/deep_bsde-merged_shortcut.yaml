@@ -1,4 +1,0 @@
-# @package _global_
-defaults:
-  - override /solver: deep_bsde
-  - override /network: merged_shortcut

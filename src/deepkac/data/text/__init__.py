@@ -1,0 +1,1 @@
+"""Delimited text: its fields, its separator and its header."""

@@ -1,0 +1,3 @@
+"""The command line, and its hooks into Hydra."""
+
+from .commands import main as main

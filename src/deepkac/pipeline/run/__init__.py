@@ -1,0 +1,1 @@
+"""The life of one run: its execution, its ranks and its curves."""

@@ -1,0 +1,1 @@
+"""A sweep: what it will run, its state, and its report."""

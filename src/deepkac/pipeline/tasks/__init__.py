@@ -1,0 +1,1 @@
+"""The built-in tasks: solve, simulate, estimate, and the tables of Liu and Qiao."""

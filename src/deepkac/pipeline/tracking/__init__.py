@@ -1,0 +1,1 @@
+"""A copy of each run in MLflow."""
