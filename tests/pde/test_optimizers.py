@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 
@@ -9,11 +11,11 @@ OWN = dk.Optimizer(name="soap", learning_rate=0.5)
 
 def rates(settings, losses):
     schedule, seen = Schedule(settings), []
-    optimizer = schedule.optimizer([torch.nn.Parameter(torch.ones(2))])
+    schedule.configure([torch.nn.Parameter(torch.ones(2))])
     for step, loss in enumerate(losses):
-        schedule.step(optimizer, torch.tensor(loss), step, len(losses))
+        schedule.watch(schedule.step(partial(torch.tensor, loss), step, len(losses)))
         schedule.review()
-        seen.append(optimizer.param_groups[0]["lr"])
+        seen.append(schedule.optimizer.param_groups[0]["lr"])
     return seen
 
 
@@ -39,3 +41,13 @@ def test_what_a_user_leaves_open_is_the_solvers_own():
 def test_a_loss_that_is_not_finite_is_an_error():
     with pytest.raises(dk.NumericalError, match="diverged"):
         rates(OWN, [1.0, float("nan")])
+
+
+def test_an_outside_optimizer_keeps_its_rate_unless_it_is_given_a_schedule():
+    sgd, halving = (
+        partial(torch.optim.SGD, lr=0.2),
+        partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5),
+    )
+    assert rates(OWN.instead(sgd), [1.0] * 3) == [0.2] * 3
+    assert rates(dk.Optimizer(factory=sgd, schedule=halving), [1.0] * 3) == [0.1, 0.05, 0.025]
+    assert rates(dk.Optimizer(factory=sgd, schedule="decay"), [1.0] * 200)[-1] < 1e-3

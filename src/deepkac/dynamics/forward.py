@@ -73,3 +73,10 @@ class ForwardSDE:
             points = self.process.confine(points + shifts)
         points[::8] = self.x0
         return points
+
+
+def stretched(sde: ForwardSDE, x: Tensor, factor: Tensor | float) -> Tensor:
+    """The cloud x (B, d), widened about its centre. A coordinate that is always positive stays so."""
+    logs = x.abs().log()
+    in_logs = torch.lerp(logs.median(0).values, logs, factor).exp()
+    return sde.process.confine(torch.where((x > 0).all(0), in_logs, torch.lerp(x.mean(0), x, factor)))

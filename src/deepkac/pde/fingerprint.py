@@ -13,9 +13,8 @@ from torch import Tensor
 
 from deepkac.core.chunks import rows_at_once
 from deepkac.core.storage.fingerprint import Parts, described, point_by_point
-from deepkac.dynamics.forward import Box
+from deepkac.dynamics.forward import Box, stretched
 from deepkac.dynamics.rollout import sample_at
-from deepkac.pde.appraisal.clouds import stretched
 from deepkac.pde.equation import Equation
 
 _FARTHEST = 12.0  # times the paths' own spread

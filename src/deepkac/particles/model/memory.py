@@ -51,7 +51,7 @@ class Memory:
         of: What is remembered: a function of (s, p) that returns (..., N, k). By default, the state.
     """
 
-    of: Function = staticmethod(_state)
+    of: Function = staticmethod(_state)  # noqa: RUF009  (a subclass's own __init__ may not set it)
     is_extreme: ClassVar[bool] = False
 
     @cached_property

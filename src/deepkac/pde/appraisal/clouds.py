@@ -10,7 +10,7 @@ from torch.distributions import Distribution, biject_to
 from torch.distributions.transforms import identity_transform
 
 from deepkac.core.noise import Noise
-from deepkac.dynamics.forward import Box
+from deepkac.dynamics.forward import Box, stretched
 from deepkac.dynamics.grids import increments, subdivided
 from deepkac.dynamics.rollout import simulate
 from deepkac.pde.answer import Answer, SmoothAnswer
@@ -40,13 +40,6 @@ class Cloud(NamedTuple):
     def around(cls, equation: Equation, t: Tensor, x: Tensor) -> Cloud:
         """Any paths, with their twins taken to be the cloud itself, stretched."""
         return cls(t, x, torch.stack([stretched(equation, points, WIDENING) for points in x]))
-
-
-def stretched(equation: Equation, x: Tensor, factor: Tensor | float) -> Tensor:
-    """The cloud x (B, d), widened about its centre. A coordinate that is always positive stays so."""
-    logs = x.abs().log()
-    in_logs = torch.lerp(logs.median(0).values, logs, factor).exp()
-    return equation.process.confine(torch.where((x > 0).all(0), in_logs, torch.lerp(x.mean(0), x, factor)))
 
 
 @torch.no_grad()

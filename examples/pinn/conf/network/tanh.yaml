@@ -1,0 +1,3 @@
+_target_: pinn.tanh_network
+_partial_: true
+width: 32

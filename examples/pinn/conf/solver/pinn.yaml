@@ -1,0 +1,3 @@
+_target_: pinn.PINN
+steps: null
+batch: null
