@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from deepkac.core.errors import InputError, NumericalError
-from deepkac.core.estimate import reconciled
 from deepkac.core.precision import full_precision
 from deepkac.core.training.clock import Clock
 from deepkac.pde.answer import Answer, FunctionAnswer, SmoothAnswer
@@ -68,12 +67,10 @@ def assess(
             raise
         return direct
     answer, job = method.found
-    trusted = [direct, better] if direct and _is_near(direct) else [better]
     return replace(
-        min(trusted, key=lambda solution: solution.value.half_width),
+        better,
         answer=answer,
         raw_value=answer.raw_value(),
-        value=reconciled([solution.value for solution in trusted]),
         accuracy=_distance(answer, better, job),
         seconds=clock.now() - started,
     )
