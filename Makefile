@@ -10,7 +10,7 @@ NEEDED := $(shell cat .python-version)
 is_recent = $(shell $(1) -c 'import sys; print("yes" * (sys.version_info >= ($(subst .,$(COMMA),$(NEEDED)))))' 2>/dev/null)
 COMMA := ,
 
-.PHONY: train test lint ui bench install
+.PHONY: train test lint docs ui bench install
 
 train: $(READY)
 	$(BIN)/python -m src.train pde=hjb solver=fixed_point $(ARGS)
@@ -23,6 +23,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/mkdocs build
 
 ui: $(READY)
 	$(BIN)/python -m src.train ui $(ARGS)

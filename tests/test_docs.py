@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import deepkac as dk
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^( *)```python\b.*\n((?:.*\n)*?)\1```", re.MULTILINE)
 PAGES = [
@@ -26,3 +28,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for block in blocks:
         padding = "\n" * text.count("\n", 0, block.start(2))  # so that tracebacks give the page's lines
         exec(compile(padding + textwrap.dedent(block[2]), str(page), "exec"), namespace)
+
+
+@pytest.mark.parametrize("name", sorted(set(dk.__all__) - {"testing"}))
+def test_a_public_name_has_a_docstring_and_is_in_the_reference(name):
+    assert not (getattr(dk, name).__doc__ or f"{name}(").startswith(f"{name}(")  # which a dataclass makes up
+    assert any(f"::: deepkac.{name}\n" in page.read_text() for page in ROOT.glob("docs/reference/*.md"))

@@ -25,7 +25,7 @@ class GivenFunction(FunctionAnswer):
 
     def __init__(self, equation: Equation, *, u: Function, slope_scales: list[float] | None = None) -> None:
         super().__init__(equation, u=u, slope_scales=slope_scales)
-        self.u, self.slope_scales = u, slope_scales and equation.x0.new_tensor(slope_scales)
+        self.u, self.slope_scales = u, equation.x0.new_tensor(slope_scales) if slope_scales else None
         # Only a module can follow an equation into float64.
         self.precision = equation.dtype if isinstance(u, nn.Module) else equation.given_dtype
 

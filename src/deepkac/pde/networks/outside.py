@@ -62,7 +62,7 @@ class OutsideNetwork(nn.Module):
 @torch.no_grad()
 def _require_smooth(name: str, module: nn.Module, inputs: int) -> None:
     for weight in module.parameters():  # a layer that starts at zero would hide those before it
-        weight += 0.1 * torch.randn_like(weight) * (weight == 0)
+        weight.add_(0.1 * torch.randn_like(weight) * (weight == 0))
     ends = 2 * torch.randn(2, 128, inputs)
     mixes_or_draws = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
     if any(isinstance(layer, mixes_or_draws) and getattr(layer, "p", 1) for layer in module.modules()):

@@ -99,7 +99,7 @@ class Network:
             activation=self.activation or activation,
         )
 
-    def block(self, inputs: int, outputs: int, **layout: bool) -> Module:
+    def block(self, inputs: int, outputs: int, **layout: Any) -> Module:
         """The factory's module, or else a feed-forward one with this `layout`."""
         if self.factory is not None:
             return made_by(self.factory, inputs, outputs)
