@@ -264,3 +264,28 @@ def test_tf32_changes_nothing_beyond_rounding(gpu, allow_tf32):
     torch.testing.assert_close(values(), exact)
     with torch.inference_mode():
         torch.testing.assert_close(values(), exact)
+
+
+def test_an_outside_memory_and_estimator_give_the_cpus_fit(gpu):
+    class Lagging(dk.Memory):
+        def start(self, value, p):
+            return value
+
+        def step(self, memory, previous, value, h, p):
+            return memory + h * (value - memory)
+
+    class LeastSquares(dk.Estimator):
+        def log_density(self, increments):
+            s = increments.start
+            return -(increments.end.x - s.x - increments.h * increments.drift(s)).square().sum(-1)
+
+    model = dk.MeanFieldSDE(
+        drift=lambda s, p: -p.pull * s.memory.trend,
+        diffusion=lambda s, p: 0.3,
+        memory={"trend": Lagging()},
+        parameters={"pull": 1.0},
+        initial=torch.ones(1),
+    )
+    paths = dk.simulate(model, particles=10, steps=10, horizon=0.5, device=gpu)
+    here, there = (dk.fit(model, paths, estimator=LeastSquares(), device=on) for on in ("cpu", gpu))
+    assert there.parameters["pull"].interval == pytest.approx(here.parameters["pull"].interval, rel=1e-4)

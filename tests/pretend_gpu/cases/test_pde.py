@@ -3,6 +3,7 @@ import math
 import pytest
 import pytorch_lightning as pl
 import torch
+from pinn import PINN, tanh_network
 
 import deepkac as dk
 from deepkac.core import noise
@@ -47,7 +48,7 @@ def few_and_equal_paths(monkeypatch, shared_draws):
     """Both devices then draw the same paths, so that their answers differ by rounding alone."""
     monkeypatch.setattr(noise, "_FEW", math.inf)
     monkeypatch.setitem(EFFORTS, "quick", EFFORTS["quick"]._replace(points=1, most_points=1))
-    monkeypatch.setattr(interval.Survey, "_may_halve", lambda *_: False)
+    monkeypatch.setattr(interval.Correction, "_may_halve", lambda *_: False)
     monkeypatch.setattr(budget, "_WIDE", math.inf)
     monkeypatch.setattr(attempts, "_WIDE", math.inf)
     monkeypatch.setattr(interval, "_FEWEST_PATHS", 256)
@@ -233,3 +234,18 @@ def test_no_product_is_rounded_to_tf32(gpu, allow_tf32, tmp_path):
             method(0.5, pde.x0)
     assert work.rounded == 0
     assert torch.get_float32_matmul_precision() == "high"
+
+
+def test_outside_parts_follow_the_device_and_open_on_the_other(gpu, tmp_path):
+    method = dk.FixedPoint(**BRIEF["fixed_point"][1], network=tanh_network, optimizer=torch.optim.AdamW)
+    for solver in (PINN(steps=2, batch=16), method):
+        there = dk.solve(PDE, solver=solver, effort="quick", device=gpu)
+        there.save(tmp_path / "solution.pt")
+        here = dk.load(tmp_path / "solution.pt", solver=solver, device="cpu")
+        torch.testing.assert_close(here.u(0.25, POINTS), there.u(0.25, POINTS).cpu())
+
+    def exact(t, x):
+        return (0.44 * (0.5 - t)).exp() * x.square().sum(-1)
+
+    judged = dk.assess(PDE, exact, effort="quick", device=gpu)
+    assert judged.value.mean == pytest.approx(PDE.reference.value.mean, abs=2.5 * judged.value.half_width)
