@@ -98,3 +98,8 @@ def deepkac(tmp_path, monkeypatch, capfd, empty_store):
     study = Study(tmp_path, capfd)
     yield study
     study.close()
+
+
+def pytest_collection_modifyitems(items):
+    """The pretend GPU is by far the longest test. Begun last, it would leave one core idle."""
+    items.sort(key=lambda item: item.path.name != "test_pretend_gpu.py")

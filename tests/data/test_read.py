@@ -518,7 +518,7 @@ def test_dates_and_ids_survive_saving(read, tmp_path, suffix):
         ("n,x\n1,5\n2,3\n3,4\n4,9\n", {"dt": 1}, "Column 'n' looks like"),
         ("t,unit,x\n", LONG, "no rows"),
         ("", LONG, "empty"),
-        ('# deepkac_paths {"format": 99}\n' + CLEAN, LONG, "upgrade"),
+        ('# deepkac_paths {"format": 99}\n' + CLEAN, LONG, "Upgrade"),
     ],
 )
 def test_bad_files_name_the_place_and_the_remedy(read, text, options, message):

@@ -16,7 +16,7 @@ from deepkac.pde.correction.samplers.by_residuals import ByResiduals
 from deepkac.pde.equation import Equation
 from deepkac.pde.pilot.coordinates import Coordinates
 from deepkac.pde.pilot.survey import run_pilot
-from deepkac.pde.transforms.logarithm import LogEquation
+from deepkac.pde.transforms.logarithm import Exponential, LogEquation
 
 
 class Given(SmoothAnswer):
@@ -93,7 +93,8 @@ def test_errors_are_as_large_as_the_intervals_say(terminal, without_f, sampler, 
 def test_errors_in_logs_are_as_large_as_the_intervals_say(assert_calibrated):
     equation = Equation(discounted(lambda x: x[:, 0].exp()))
     found = bars(LogEquation(equation, 1.0), lambda t, x: x[:, 0] + (1 - t) * (0.4 + x[:, 0] / 200), 64, 1000)
-    assert_calibrated([bar.exponentiated(1.0).value for bar in found], math.exp(0.4))
+    back = Exponential(equation, sign=1.0, rough=False, faded=False, width=2, depth=1)
+    assert_calibrated([bar.mapped(*back.mapped(bar.value)).value for bar in found], math.exp(0.4))
 
 
 def test_intervals_cover_a_poor_answer_for_which_sampling_error_alone_would_not():

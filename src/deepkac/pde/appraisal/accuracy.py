@@ -44,7 +44,8 @@ def accuracy_of(
     else:
         squares = dated_squares(answer, traits, _DATED_FACTOR * evaluations, noise)
     u, z = squares.likely_errors(equation.horizon * _usual_ratio(equation.noise_dim, traits))
-    stated = Accuracy(_relative(u, squares.u), _relative(z, squares.z))
+    rounding = 1e-5 * math.sqrt(squares.u / equation.horizon)
+    stated = Accuracy(_relative(u, squares.u, 0.0), _relative(z, squares.z, rounding))
     if least_u_error <= 3 * u:
         return stated
     # What plain paths do not show of u, the network has not learned of z either.
@@ -52,9 +53,10 @@ def accuracy_of(
     return Accuracy(missed, max(missed, stated.z))
 
 
-def _relative(error: float, mean_square: float) -> float:
+def _relative(error: float, mean_square: float, rounding: float) -> float:
     """A function that has learned little is smaller than the true one, by about its error."""
-    size = math.hypot(math.sqrt(mean_square), error) if 0 < error < math.inf else 1.0
+    is_zero = not mean_square and error <= rounding
+    size = 1.0 if is_zero or error == math.inf else math.hypot(math.sqrt(mean_square), error)
     return max(error / size, torch.finfo(torch.float32).eps / 4)
 
 

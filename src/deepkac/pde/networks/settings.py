@@ -63,7 +63,7 @@ class Network:
     width: int | None = None
     depth: int | None = None
     activation: str | None = None
-    factory: Callable[[int, int], Module] | None = None
+    factory: Callable[[int, int], Any] | None = None  # naming its type here would import torch
 
     def __post_init__(self) -> None:
         for size, most in (("width", 8192), ("depth", 64)):
