@@ -67,6 +67,12 @@ def test_a_broken_memory_is_refused_by_name():
         dk.simulate(remembering(flat), particles=5, steps=4, horizon=1.0)
 
 
+def test_a_memory_that_mixes_replicates_is_refused():
+    mixing = type("Mine", (Fading,), {"step": lambda self, m, before, x, h, p: m + h * (x - x.mean(0))})
+    with pytest.raises(dk.InputError, match="memory 'tried' depends on the leading axes"):
+        dk.testing.check_memory(mixing(rate="rate"))
+
+
 class Euler(dk.Estimator):
     def __init__(self, weight=1.0):
         self.weight = weight
@@ -131,6 +137,7 @@ def test_estimators_keep_the_contract(estimator):
     ("methods", "message"),
     [
         ({}, "Mine lacks log_density"),
+        ({"log_density": Euler(-1.0).log_density}, "change its sign"),
         ({"log_density": lambda self, increments: increments.end.x}, r"returned shape \(4, 5, 1\)"),
         ({"log_density": lambda self, increments: increments.end.x.sum(-1) * math.nan}, "not finite"),
     ],

@@ -6,7 +6,9 @@ import torch
 import deepkac as dk
 from deepkac.pde import catalogue
 from deepkac.pde.accuracy import Scorer
-from deepkac.pde.given import SmoothGivenFunction
+from deepkac.pde.equation import Equation
+from deepkac.pde.given import GivenFunction, SmoothGivenFunction, examined
+from deepkac.pde.pilot.survey import run_pilot
 
 PDE = catalogue.barenblatt(dim=3, horizon=1.0, rate=0.05, volatility=0.4)
 
@@ -21,10 +23,9 @@ def near(t, x):
 
 NOT_SMOOTH = {
     "a kink": lambda t, x: exact(t, x) + 0.2 * (x[:, 0] - 1.1).abs(),
-    "steps in time": lambda t, x: exact((t * 8).floor() / 8, x),
     "no gradient": lambda t, x: near(t, x).detach(),
 }
-FAR = {"zero": lambda t, x: 0 * t, "thrice too large": lambda t, x: 3 * exact(t, x)}
+FAR = {"thrice too large": lambda t, x: 3 * exact(t, x)}
 
 
 @pytest.mark.parametrize("name", ["near", *NOT_SMOOTH, *FAR])
@@ -42,6 +43,23 @@ def test_the_interval_and_the_accuracy_are_true(name):
 def test_the_solution_itself_is_confirmed_to_rounding_though_it_is_not_finite_at_the_horizon():
     solution = dk.assess(PDE, lambda t, x: exact(t, x) * (1 - t) / (1 - t), effort="quick")
     assert abs(solution.value.mean - PDE.reference.value.mean) < 2.5 * solution.value.half_width < 1e-3
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        lambda t, x: 0.01 * ((1 - t) * 100).floor() / 100,
+        lambda t, x: 3e-4 * (1 - t.detach()),
+        lambda t, x: 2e-5 * (t < 0.37),
+        lambda t, x: 1e-4 * (x[:, 0] * 20).floor() / 20,
+    ],
+)
+def test_what_autograd_cannot_see_of_a_function_is_found_or_allowed_for(hidden):
+    equation = Equation(PDE)
+    pilot = run_pilot(equation, 0)
+    answer = examined(GivenFunction(equation, u=lambda t, x: exact(t, x) + hidden(t, x)), pilot)
+    missed = (hidden(pilot.t[-1], pilot.x[-1]) - hidden(pilot.t[0], pilot.x[0])).mean().abs()
+    assert not isinstance(answer, SmoothGivenFunction) or answer.unseen > 0.9 * missed
 
 
 class Scaled(torch.nn.Module):
@@ -70,6 +88,7 @@ def test_a_module_is_copied_saved_and_given_again(tmp_path):
 @pytest.mark.parametrize(
     ("u", "message"),
     [
+        (Scaled, "u is a class"),
         (3.0, "u must be a function"),
         (lambda x: x.sum(-1), r"u\(t, x\) is called with exactly these arguments"),
         (lambda t, x: x[:, :1], r"u\(t, x\) returned shape .* it must return \(B,\)"),

@@ -135,7 +135,9 @@ def _require_differentiable(call: str, function: Callable[..., Tensor], argument
                 torch.autograd.grad(result.sum(), [c for c in copies if c.requires_grad], allow_unused=True)
     except Exception as error:
         cause = "fails when it is differentiated. Write a step as (x > 0) or x.floor(), and nothing in place."
-        raise _explained(call, _NOT_NUMPY if "numpy" in str(error).lower() else cause, error) from error
+        if "numpy" in str(error).lower():
+            cause = f"{_NOT_NUMPY} If it needs NumPy, call .detach() first; its slope then costs more."
+        raise _explained(call, cause, error) from error
 
 
 def _require_rows_apart(

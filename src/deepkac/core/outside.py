@@ -1,5 +1,7 @@
-"""Naming a user's own functions and classes, in messages and in records. A name is never imported."""
+"""A user's own functions, classes and modules. Messages and records name them; a name is never imported."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -20,3 +22,15 @@ def is_plain(value: Any, *kinds: type) -> bool:
 def plain_keywords(part: Any) -> dict[str, Any]:
     """The settings that were bound to a factory by `functools.partial`."""
     return {key: value for key, value in getattr(part, "keywords", {}).items() if is_plain(value)}
+
+
+@contextmanager
+def evaluating(module: Any) -> Iterator[None]:
+    """Look at a module in training without its dropout, and without moving its batch statistics."""
+    modes = {layer: layer.training for layer in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode

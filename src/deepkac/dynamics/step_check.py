@@ -12,8 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from deepkac.core.errors import InputError
 from deepkac.dynamics.forward import ForwardSDE
 from deepkac.dynamics.processes import Process
+from deepkac.dynamics.rollout import Step, endpoint
 
-_SHORTENING = 64
+_SHORTENING, _PARTS = 64, 16
 _NEGLIGIBLE = 2e-3  # of a coordinate's spread, over the horizon
 _FAULTS = ("makes jumps", "has other noise than its sigma", "has another drift than its mu")
 _REMEDY = "deepkac solves equations of diffusions, without jumps: the step must follow mu and sigma alone."
@@ -26,8 +27,17 @@ def check_determinism(sde: ForwardSDE) -> None:
     h = x.new_full((len(x),), sde.horizon)
     dw = noise.normal(len(x), sde.noise_dim) * sde.horizon**0.5
     error = InputError(f"{type(process).__name__}.step draws noise of its own, besides dw. {_REMEDY}")
-    with _RefusingDraws(error):
-        first = process.step(0 * h, x.clone(), h, dw)
+    try:
+        with _RefusingDraws(error):
+            first = process.step(0 * h, x.clone(), h, dw)
+    except InputError:
+        raise
+    except Exception as cause:
+        raise InputError(
+            f"{type(process).__name__}.step(t, x, h, dw) gets t and h (B,), x (B, d) and dw (B, m), in "
+            f"{x.dtype} on {x.device}. Use h[:, None] beside x, and convert the tensors that it holds in "
+            f"`fit_to`.\nIt raised {type(cause).__name__}: {cause}"
+        ) from cause
     if first.shape != x.shape:
         raise InputError(
             f"{type(process).__name__}.step returned shape {tuple(first.shape)}; it must return that of x, "
@@ -35,6 +45,24 @@ def check_determinism(sde: ForwardSDE) -> None:
         )
     if not torch.equal(first.nan_to_num(), process.step(0 * h, x.clone(), h, dw).nan_to_num()):
         raise error
+    if process.exact:
+        _check_exactness(sde, x)
+
+
+def _check_exactness(sde: ForwardSDE, start: Tensor) -> None:
+    """One step over the horizon must have the law of many, as bounded statistics of each coordinate show."""
+    noise, h = sde.noise(0, "exact"), start.new_full((len(start),), sde.horizon / _PARTS)
+    dw = noise.normal(_PARTS, len(start), sde.noise_dim) * h[0].sqrt()
+    fine = endpoint(sde.process, start, (Step(part * h, h, shock) for part, shock in enumerate(dw)))
+    ends = torch.stack([fine, sde.process.step(0 * h, start, _PARTS * h, dw.sum(0))]).double()
+    centred = ends - ends[0].median(0).values
+    scaled = (centred / (centred[0].abs().mean(0) + 1e-5 * ends[0].abs().mean(0))).nan_to_num(0.0).tanh()
+    gaps = torch.cat([scaled, scaled.square()], -1).diff(dim=0)[0]
+    if (gaps.mean(0).abs() > 6 * gaps.std(0) / len(gaps) ** 0.5 + 3 * _NEGLIGIBLE).any():
+        raise InputError(
+            f"{type(sde.process).__name__} is marked `exact`, but one long step has another law than many "
+            "short ones. Set exact = False."
+        )
 
 
 def check_step(sde: ForwardSDE, paths: Tensor) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from deepkac.core.chunks import rows_at_once
 from deepkac.core.estimate import Estimate
+from deepkac.core.outside import evaluating
 from deepkac.dynamics.grids import substeps_for
 from deepkac.dynamics.rollout import paths_on, sample_at
 from deepkac.pde.answer import Answer, FunctionAnswer, PathAnswer
@@ -59,6 +60,10 @@ class Scorer:
         - `z0`: the relative error of z(0, x0).
         - `path_y`, `path_z`: E∫|ΔY|dt and E∫|ΔZ|²dt.
         """
+        with evaluating(answer):
+            return self._errors(answer, value)
+
+    def _errors(self, answer: Answer, value: Estimate | None) -> dict[str, float]:
         errors = {}
         if (truth := self.value) is not None:
             values = {"raw_value": answer.raw_value()} | ({} if value is None else {"value": value.mean})

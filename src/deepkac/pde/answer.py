@@ -123,6 +123,7 @@ class SmoothAnswer(FunctionAnswer):
 
     coordinates: Coordinates
     rough: bool  # if not, it may hold g itself, and is only as smooth as g
+    unseen: Tensor | float  # if it has this: a change along paths that its derivatives do not show
     aligned: Tensor  # 1 if probes of the Hessian are less noisy when aligned with z, otherwise 0
 
     def derivatives(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

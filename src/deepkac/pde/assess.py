@@ -51,8 +51,10 @@ def assess(
         A solution whose function is `u`. Its `raw_value` is u(0, x0), its `value` is the corrected one, and
             its `accuracy` states the errors of `u` and of its z.
     """
+    if isinstance(u, type):
+        raise InputError(f"u is a class. Call it to make one: {u.__name__}(…).")
     if not callable(u):
-        raise InputError(f"u must be a function u(t, x) that returns (B,); got a {type(u).__name__}.")
+        raise InputError(f"In assess(pde, u), u must be a function u(t, x); got a {type(u).__name__}.")
     clock, method, direct = Clock(), _Assessment(u), None
     options: dict[str, Any] = {"effort": effort, "tolerance": tolerance, "seed": seed, "device": device}
     started = clock.now()

@@ -1,11 +1,13 @@
 """A user's own function u(t, x) as an answer."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from deepkac.core.calculus import gradients, value_and_gradient
+from deepkac.core.calculus import dot, gradients, value_and_gradient
 from deepkac.core.contract import call_checked
 from deepkac.pde.answer import FunctionAnswer, SmoothAnswer
 from deepkac.pde.correction.residual import choose_probes
@@ -18,6 +20,9 @@ from deepkac.pde.pilot.smoothness import Smoothness
 from deepkac.pde.pilot.survey import Pilot
 
 type Function = Callable[[Tensor, Tensor], Tensor]
+
+_NODES = 16
+_ROUNDED = 1e-5  # of u: a change this small may be rounding, and is only allowed for
 
 
 class GivenFunction(FunctionAnswer):
@@ -54,6 +59,7 @@ class SmoothGivenFunction(GivenFunction, SmoothAnswer):
         super().__init__(equation, u=u)
         self.coordinates = Coordinates(equation)
         self.register_buffer("aligned", equation.x0.new_ones(()))
+        self.register_buffer("unseen", equation.x0.new_zeros(()))
 
     def derivatives(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         with torch.enable_grad():
@@ -78,17 +84,33 @@ def examined(answer: GivenFunction, pilot: Pilot) -> GivenFunction:
     noise = equation.noise(0, "slopes")
     if misleads_in(answer.value, [t, x], 1, scale_of(x), noise):
         return GivenFunction(equation, u=answer.u, slope_scales=scale_of(x).tolist())
+    if pilot.rough or answer.precision != equation.dtype:
+        return answer
+    smooth = SmoothGivenFunction(equation, u=answer.u)
+    unseen, size = _unseen_change(smooth, pilot), pilot.u_scale + float(answer.value(t, x).abs().mean())
     if (
-        pilot.rough
-        or answer.precision != equation.dtype
-        or misleads_in(answer.value, [t, x], 0, t.new_tensor(equation.horizon / 8), noise)
+        not unseen < _ROUNDED * size
         or smoothness_on_paths(answer.value, pilot.t, pilot.x) != Smoothness.SMOOTH
     ):
         return answer
-    smooth = SmoothGivenFunction(equation, u=answer.u)
+    smooth.unseen += unseen * math.exp(min(max(pilot.difficulty.growth, 0.0), 20.0))
     smooth.coordinates.fit(pilot)
     choose_probes(smooth, t, x, noise)
     return smooth
+
+
+def _unseen_change(answer: SmoothAnswer, pilot: Pilot) -> float:
+    """By how much u changes along a path beyond the integral of its derivatives, which is all that R holds.
+
+    A jump, a table by date or a detached term shows here in full, however small each of its steps is.
+    """
+    (t, later), (x, ends) = ((part[:-1].flatten(0, 1), part[1:].flatten(0, 1)) for part in (pilot.t, pilot.x))
+    gaps = answer.value(later, ends).double() - answer.value(t, x)
+    for node, weight in zip(*np.polynomial.legendre.leggauss(_NODES), strict=True):
+        share = float(node + 1) / 2
+        _, gradient, rate = answer.derivatives(t.lerp(later, share), x.lerp(ends, share))
+        gaps -= float(weight) / 2 * (rate * (later - t) + dot(gradient, ends - x))
+    return float(gaps.abs().mean()) * (len(pilot.t) - 1)
 
 
 def _points(pilot: Pilot) -> tuple[Tensor, Tensor]:

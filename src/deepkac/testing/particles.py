@@ -18,7 +18,7 @@ def check_memory(memory: Memory, parameters: dict[str, float] | None = None, dim
 
     Args:
         memory: The memory.
-        parameters: Those that it reads from `p`.
+        parameters: The values of those that it reads from `p`, by name.
         dim: The number of coordinates of the state.
 
     Raises:

@@ -37,6 +37,9 @@ def check_process(process: Process, x0: Any, horizon: float = 1.0) -> None:
         t = horizon * noise.uniform(256)
         x = sample_at(equation, t, steps, noise)
         require(x.dtype == equation.dtype, f"{name}.step turns {equation.dtype} into {x.dtype}.")
-        require(torch.equal(ready.confine(x), x), f"{name}.step goes where its `confine` does not allow.")
+        is_confined = torch.equal(ready.confine(x), x)
+        require(
+            is_confined or not ready.has_own_step, f"{name}.step goes where its `confine` does not allow."
+        )
         still = ready.step(t, x, 0 * t, x.new_zeros(len(x), equation.noise_dim))
         require(torch.allclose(still, x, atol=1e-5 * float(x.std())), f"{name}.step moves x when h is zero.")

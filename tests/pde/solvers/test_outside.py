@@ -17,6 +17,7 @@ from deepkac.testing.solvers import resumes, solves, trained
 
 PDE = EQUATIONS["one geometric dimension"]
 ADAMW = partial(torch.optim.AdamW, lr=1e-2)
+ONE_CYCLE = partial(torch.optim.lr_scheduler.OneCycleLR, max_lr=1e-2, total_steps=4)
 
 
 @pytest.mark.parametrize("contract", dk.testing.SOLVER_CONTRACTS)
@@ -107,6 +108,15 @@ def test_a_scheduler_resumes_and_an_optimizer_may_need_a_closure():
     assert raw == pytest.approx(PDE.reference.value.mean, rel=0.02)
 
 
+def test_watching_leaves_batch_statistics_alone():
+    class Normalised(PINN):
+        def loss(self, noise):
+            t, x = self.job.points(8, noise)
+            return (self.u(t, x) - 1).square().mean()
+
+    resumes(Normalised(steps=60, network=lambda i, o: two_layers(nn.BatchNorm1d(8))(i, o)))
+
+
 def variant(**methods):
     return type("Mine", (PINN,), methods)()
 
@@ -128,6 +138,11 @@ def two_layers(middle):
             r"Mine.loss must return a scalar.*\(3,\)",
         ),
         (lambda: variant(handles=["terminal"]), "Mine solver does not handle `driver`"),
+        (lambda: variant(loss=lambda self, noise: noise.normal(3).sum()), "got one without"),
+        (
+            lambda: PINN(optimizer=dk.Optimizer(factory=ADAMW, schedule=ONE_CYCLE)),
+            "OneCycleLR ran out.*1,000",
+        ),
         (lambda: PINN(steps=None), "PINN.steps must be a whole number"),
         (lambda: PINN(network="lstm"), "no network 'lstm'"),
         (lambda: dk.FixedPoint(network=nn.Linear(2, 1)), "network must be a name or a factory"),
@@ -159,6 +174,8 @@ def test_lightnings_loggers_and_callbacks_work(tmp_path):
     assert rows.dropna(subset="loss").step.tolist() == [19, 39, 59]
     assert rows["lr-AdamW"].max() == 1e-2
     assert "AdamW" in (tmp_path / logger.log_dir / "hparams.yaml").read_text()
+    with pytest.raises(dk.InputError, match=r"EarlyStopping 'val_loss'\. Choose one of: loss"):
+        trained(PDE, PINN(steps=1), runtime=dk.Runtime(callbacks=[pl.callbacks.EarlyStopping("val_loss")]))
     with pytest.raises(dk.InputError, match=r"ModelCheckpoint.*dk.Checkpoints"):
         dk.Runtime(callbacks=[pl.callbacks.ModelCheckpoint()])
 
@@ -174,5 +191,17 @@ class Reverting(dk.Process):
 def test_the_contract_of_a_process():
     for process in (Reverting(), dk.GeometricBrownian(0.1, 0.3), dk.CIR(1.0, 1.0, 0.5)):
         dk.testing.check_process(process, [1.0, 2.0])
-    with pytest.raises(AssertionError, match=r"Mine.sigma\(t, x\) returned shape"):
-        dk.testing.check_process(type("Mine", (Reverting,), {"sigma": lambda self, t, x: t})(), [1.0, 2.0])
+    dk.testing.check_process(type("Mine", (Reverting,), {"confine": lambda self, x: x.relu()})(), [1.0, 2.0])
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"sigma": lambda self, t, x: t}, r"Mine.sigma\(t, x\) returned shape"),
+        ({"step": lambda self, t, x, h, dw: x - x * h + dw / 2}, r"Mine.step.*Use h\[:, None\]"),
+        ({"exact": True}, "Mine is marked `exact`"),
+    ],
+)
+def test_a_broken_process_is_named(members, message):
+    with pytest.raises(AssertionError, match=message):
+        dk.testing.check_process(type("Mine", (Reverting,), members)(), [1.0, 2.0])

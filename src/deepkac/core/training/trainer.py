@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_structure
 
-from deepkac.core.errors import InputError
+from deepkac.core.errors import InputError, choose
 from deepkac.core.ranks import rank, world_size
 from deepkac.core.training.host import tidy_import
 
@@ -103,6 +103,7 @@ class GuestTrainer(pl.Trainer):
             self.fit_loop.epoch_loop._batches_that_stepped = step
             module.log_dict(diagnostics, batch_size=1)
             for stopper in self._stoppers:
+                choose("metric for EarlyStopping", stopper.monitor, self.callback_metrics)
                 stopper._run_early_stopping_check(self)
 
     def _run_stage(self) -> None:

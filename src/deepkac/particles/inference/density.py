@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
@@ -63,7 +64,14 @@ class DensityLikelihood(Likelihood):
         super().__init__(panel, free, usable, shared=shared)
         self.name, self.log_density = name, log_density
         self.is_large, self.sample = False, self.windows
-        if not self._terms(self.windows[0], self.start).isfinite().all():
+        terms = surprising = self._terms(self.windows[0], self.start)
+        with suppress(InputError):  # a density may refuse points outside its support
+            surprising = self._terms(self.windows[0], self.start, stretch=30.0)
+        if (surprising > terms).sum() > 0.9 * self.counts[slice(*self.windows[0])].sum():
+            raise InputError(
+                f"{name}.log_density rises as increments grow. It is maximised, so change its sign."
+            )
+        if not terms.isfinite().all():
             raise InputError(f"{name}.log_density is not finite at the model's values. Start from others.")
 
     def sums(self, values: np.ndarray, probes: np.ndarray, rule: Rule, *, part: str = "all") -> Totals:
@@ -107,10 +115,11 @@ class DensityLikelihood(Likelihood):
         totals += torch.stack([run.sum(0) for run in by_time.split(list(lengths) or len(by_time))])
         return base.sum(), self._euler_residuals(window, points[0]) if lengths else base
 
-    def _terms(self, window: Window, values: np.ndarray) -> Tensor:
+    def _terms(self, window: Window, values: np.ndarray, stretch: float = 1.0) -> Tensor:
         """(T, increments at a time), with zeros for those that are skipped."""
         p, (first, last) = self.parameters(values), window
         start, end = (_copy(self.panel.state((first + k, last - 1 + k), p)) for k in (0, 1))
+        end.x = start.x.lerp(end.x, stretch)
         call = f"{self.name}.log_density(increments)"
         try:
             terms = self.log_density(

@@ -97,6 +97,15 @@ class Memory:
             found.append(self._checked("step", found[-1], previous, value, h, p).where(h > 0, found[-1]))
         return torch.stack(found)
 
+    def _one_step(self, s: State, p: Parameters) -> Tensor:
+        """What the checks see of it: `of`, and then any recursion of a user's own."""
+        value = self.observe(s, p)
+        if type(self).follow is not Memory.follow:
+            return value
+        return self._checked(
+            "step", self._checked("start", value, p), value, value, value.new_full((), 1e-2), p
+        )
+
     def _checked(self, method: str, before: Tensor, *others: Any) -> Tensor:
         """On copies, because the arguments may be the data themselves."""
         name = f"{type(self).__name__}.{method}"

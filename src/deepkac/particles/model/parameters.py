@@ -80,7 +80,8 @@ class ParameterSpace:
         if name in self.positions:
             return self.positions[name]
         if name not in self.labels:
-            raise InputError(f"The model has no parameter {name!r}. It has: {', '.join(self.positions)}.")
+            known = ", ".join(self.positions) or "none. Declare it in `parameters=`"
+            raise InputError(f"The model has no parameter {name!r}. It has: {known}.")
         return self.labels.index(name)
 
 

@@ -123,7 +123,7 @@ class MeanFieldSDE:
         With NaN at all but the last of them, mixing shows whatever the parameters and the data are.
         """
         functions = {"drift": self.drift_at, "diffusion": self.diffusion_at}
-        functions |= {f"memory {name!r}": memory.observe for name, memory in self.memory.items()}
+        functions |= {f"memory {name!r}": memory._one_step for name, memory in self.memory.items()}
         last, blanked = s.last(), s.blank_before_last()
         for role, function in functions.items():
             alone, rank = function(last, p), s.x.ndim + (self.dense and role == "diffusion")

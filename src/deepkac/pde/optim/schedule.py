@@ -65,7 +65,13 @@ class Schedule(nn.Module):
         if isinstance(self.scheduler, ReduceLROnPlateau):
             self.scheduler.step(float(mean_over_ranks(loss)))
         elif self.scheduler is not None:
-            self.scheduler.step()
+            try:
+                self.scheduler.step()
+            except ValueError as error:
+                raise InputError(
+                    f"The schedule {name_of(self.scheduler)} ran out, and the optimizer takes {total:,} "
+                    f"steps here. Lengthen it.\nIt raised: {error}"
+                ) from error
         return loss
 
     def watch(self, loss: Tensor) -> None:

@@ -138,7 +138,7 @@ def _answer(content: dict[str, Any], source: str, equation: Equation, parts: dic
         return answer
     mismatch = InputError(
         f"The {outside['keyword']} that was given is not the one that made {source}. Give {outside['name']}, "
-        "with the settings that it had."
+        "with the settings and any network that it had."
     )
     try:
         answer.load_state_dict(saved["state"])

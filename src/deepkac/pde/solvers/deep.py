@@ -8,7 +8,7 @@ from torch import Tensor
 from deepkac.core.checks import whole_number
 from deepkac.core.errors import InputError
 from deepkac.core.noise import Noise
-from deepkac.core.outside import name_of, plain_keywords
+from deepkac.core.outside import evaluating, name_of, plain_keywords
 from deepkac.core.ranks import average_gradients
 from deepkac.core.storage.fingerprint import Fingerprint, Parts, described
 from deepkac.core.training.stepped import SteppedModule, train
@@ -120,8 +120,8 @@ class DeepSolver(Solver, SteppedModule):
     def _work(self, job: Job) -> None:
         self.steps = whole_number(f"{type(self).__name__}.steps", getattr(self, "steps", None))
         if isinstance(answer := self.learned(), GivenFunction):
-            check_function(self._name_of_u, answer.eval(), job.pilot)
-        self.train()
+            with evaluating(answer):
+                check_function(self._name_of_u, answer, job.pilot)
         self.fit(job)
 
     def _trained(self) -> Iterator[Tensor]:
@@ -131,13 +131,18 @@ class DeepSolver(Solver, SteppedModule):
         noise = self.noise_at(step)  # afresh, because an optimizer may ask for the same loss again
         with noise.as_default():
             loss = self.loss(noise)
-        if not (isinstance(loss, Tensor) and loss.ndim == 0 and loss.requires_grad):
-            got = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
-            raise InputError(
-                f"{type(self).__name__}.loss must return a scalar tensor with a graph to the parameters; got "
-                f"{got}{' with no graph' * (not getattr(loss, 'requires_grad', True))}. End it with .mean()."
-            )
-        return loss
+        if not isinstance(loss, Tensor):
+            fault = f"a {type(loss).__name__}"
+        elif loss.ndim:
+            fault = f"shape {tuple(loss.shape)}. End it with .mean()"
+        elif not loss.requires_grad:
+            fault = "one without. Do not detach it, and pass create_graph=True to torch.autograd.grad"
+        else:
+            return loss
+        raise InputError(
+            f"{type(self).__name__}.loss must return a scalar tensor with a graph to the parameters; "
+            f"got {fault}."
+        )
 
     def _made_with(self) -> dict[str, dict[str, Any]]:
         network = self.network.settings if isinstance(self.network, Network) else {}

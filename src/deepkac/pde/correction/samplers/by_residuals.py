@@ -28,7 +28,8 @@ class ByResiduals(Sampler):
     @property
     def blind_spot(self) -> float:  # type: ignore[override]
         """An answer that holds g has its kinks, at which the residual is infinite and is never met."""
-        return 0.0 if self.answer.rough else 4 * self.pilot.findings.far_kinks
+        far_kinks = 0.0 if self.answer.rough else 4 * self.pilot.findings.far_kinks
+        return far_kinks + float(getattr(self.answer, "unseen", 0.0))
 
     def nodes(self, level: int) -> int:
         return 16 << level
