@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import awkward
 import pytest
+import torch
 from bench_awkward import half_widths_off
 from hard_equations import HARD, bachelier, posed
 from scipy.stats import chi2, ncx2, norm
@@ -12,9 +13,14 @@ from unseen_equations import UNSEEN
 
 import deepkac as dk
 from deepkac.pde.catalogue import hjb
+from deepkac.pde.correction.budget import error_bar
+from deepkac.pde.correction.interval import Correction
 from deepkac.pde.effort import EFFORTS
 from deepkac.pde.equation import Equation
+from deepkac.pde.given import GivenFunction
+from deepkac.pde.pilot.comparison import unstable_bounds
 from deepkac.pde.pilot.survey import run_pilot
+from deepkac.pde.transforms.logarithm import Exponential, LogEquation
 
 BARELY = dk.FixedPoint(steps=2, paths=64)  # where the correction does not need the network
 
@@ -156,6 +162,29 @@ def test_a_slope_that_nothing_shows_is_refused():
     assert solution.z(0, pde.x0).isfinite().all()
     with pytest.raises(dk.ExtrapolationError, match="region"):
         solution.grad(0, pde.x0)
+
+
+def test_a_source_beside_a_heavy_tail_is_not_lost_in_logs(monkeypatch):
+    def payment(t, x, y, z):
+        return 20 * ((t > 0.8) & (t < 0.81)).to(t)
+
+    def without_it(t, x):
+        return 4.4 * x[:, 0] - 4.4**2 * t / 2
+
+    monkeypatch.setattr(Correction, "_may_halve", lambda *_: False)
+    equation = Equation(posed(lambda x: without_it(1.0, x).exp(), driver=payment))
+    logs = LogEquation(equation, 1.0)
+    answer = Exponential(equation, GivenFunction(logs, u=without_it), sign=1.0)
+    value = error_bar(answer, run_pilot(logs, 0), 0.0, equation.x0, effort="quick", seed=0).value
+    assert abs(value.mean - 1.2) < 2 * value.half_width < 1
+
+
+def test_a_payoff_past_float32_on_far_rays_sets_no_bound():
+    equation = Equation(posed(lambda x: x[:, 0], driver=lambda t, x, y, z: y.relu()))
+    assert unstable_bounds(equation, torch.zeros(2), torch.zeros(2, 1), (-1e39, 1e39)) == (
+        -math.inf,
+        math.inf,
+    )
 
 
 def test_a_value_that_overflow_would_hide_is_refused():

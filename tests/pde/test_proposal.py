@@ -23,3 +23,12 @@ def test_weighted_paths_have_the_plain_law_on_uneven_grids_and_their_weights_are
         stderr = float((weights * values).std()) / len(weights) ** 0.5
         assert float((weights * values).mean()) == pytest.approx(truth, abs=4.5 * stderr)
         assert stderr < 0.03 * truth
+
+
+def test_weights_have_mean_one_on_a_step_that_a_profile_misses():
+    equation = Equation(dk.PDE(process=dk.Brownian(), terminal=torch.sum, x0=torch.zeros(1), horizon=1.0))
+    noise, early = equation.noise(0), Lines(torch.tensor([[1.0, 0.0]]), torch.ones(1, 1))
+    proposal = Proposal.over(torch.tensor([0.0, 0.2, 1.0]), early, torch.tensor([[0, 0, 0.01]]).double())
+    one_step = Grid.stepping(equation, torch.tensor([[0.0], [1.0]]).expand(-1, 20_000), noise)
+    weights = proposal.applied(one_step, noise)[1].log_weights.exp()
+    assert float(weights.mean()) == pytest.approx(1, abs=4.5 * float(weights.std()) / len(weights) ** 0.5)

@@ -101,8 +101,10 @@ class Proposal:
     def _drifts(self, profiles: Tensor, times: Tensor) -> Tensor:
         """Each profile (N, B, ·) on the steps between `times` (N + 1, B), scaled to ∫ profile² dt = 1."""
         drifts = profiles.T[torch.bucketize((times[:-1] + times[1:]) / 2, self.times[1:-1], right=True)]
-        energy = (drifts.square() * times.diff(dim=0)[..., None]).sum(0)
-        return drifts * energy.clamp(min=torch.finfo(times.dtype).tiny).rsqrt()
+        h, tiny = times.diff(dim=0)[..., None], torch.finfo(times.dtype).tiny
+        # A profile that these steps miss would give every path ξ = 0, and so a false weight.
+        drifts = drifts.where((drifts.square() * h).sum(0) > tiny, 1.0)
+        return drifts * (drifts.square() * h).sum(0).clamp(min=tiny).rsqrt()
 
 
 def proposed(grid: Grid, proposal: Proposal | None, noise: Noise) -> tuple[Grid, Draws | None]:

@@ -33,7 +33,16 @@ def step_bias(
     least, most = 1 / (min(max(high, _ROOT_RATIO), 2.0) - 1), 1 / (min(slowest, 2.0) - 1)
     likely = (least + most) / 2
     allowance = abs(last.mean) * ((most - least) / 2 + likely / 5)
+    if irregular and resolved and earlier is not None:
+        allowance += _hidden(last, earlier)
     return StepBias(likely * last.mean, likely * last.stderr, allowance)
+
+
+def _hidden(last: Moments, earlier: Moments) -> float:
+    """What may still be missing if the last change is small only because terms in √h and h cancel in it."""
+    excess = math.copysign(1, earlier.mean) * (earlier.mean - 2 * last.mean)
+    is_seen = excess > 2 * math.hypot(earlier.stderr, 2 * last.stderr)
+    return is_seen * 1.5 * excess / (_ROOT_RATIO - 1)
 
 
 def _ratios(last: Moments, earlier: Moments | None) -> tuple[float, float]:

@@ -22,3 +22,16 @@ def test_any_order_is_measured_and_allowed_for(order, irregular):
 def test_with_one_halving_a_jump_in_a_coefficient_allows_for_order_one_half(order):
     bias = step_bias(change(order, 0.1), None, irregular=True, resolved=True, exact=False)
     assert abs(0.1**order + bias.correction) <= bias.allowance
+
+
+def test_two_orders_that_cancel_in_the_last_halving_are_allowed_for():
+    def bias_at(h):
+        return h**0.5 - 1.3 * h
+
+    def halving_to(h):
+        (moments := Moments()).add(bias_at(h) - bias_at(2 * h) + 1e-7 * torch.tensor([-1.0, 1.0]).double())
+        return moments
+
+    bias = step_bias(halving_to(0.1), halving_to(0.2), irregular=True, resolved=True, exact=False)
+    assert abs(halving_to(0.1).mean) < bias_at(0.1) / 100
+    assert abs(bias_at(0.1) + bias.correction) <= bias.allowance < 2 * bias_at(0.1)

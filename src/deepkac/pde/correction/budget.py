@@ -20,6 +20,7 @@ from deepkac.pde.pilot.survey import Pilot, pilot_from
 
 _MOST_FOR_A_TOLERANCE = 6  # times the effort's most; beyond that, a better network is cheaper than more paths
 _WIDE = 3e-3  # a relative half-width at which the other sampler is worth a try
+_STIFF = 16  # −T·∂f/∂y
 
 type Summary = Callable[[Correction], ErrorBar]
 
@@ -35,14 +36,37 @@ def error_bar(
     tolerance: float | None = None,
 ) -> ErrorBar:
     """u(t, x), corrected on fresh paths, with an interval. `pilot` is that of the equation as solved."""
-    summary: Summary = Correction.error_bar
-    if isinstance(answer, Transformed):
-        summary, answer = _mapped_back(answer, pilot, t, x, seed), answer.solved
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
     budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
-    driverless = Driverless(answer.equation, pilot, t, x, seed)
+
+    def best(answer: FunctionAnswer | PathAnswer, pilot: Pilot, summary: Summary) -> ErrorBar:
+        driverless = Driverless(answer.equation, pilot, t, x, seed)
+        return _narrowest(_samplers(answer, pilot, t, x), driverless, budget, tolerance, seed, summary)
+
+    if not isinstance(answer, Transformed):
+        return best(answer, pilot, Correction.error_bar)
+    plain = pilot_from(answer.equation, pilot.process_steps, t, x, seed)
+    bar = best(answer.solved, pilot, _mapped_back(answer, Driverless(answer.equation, plain, t, x, seed)))
+    if pilot.findings.stiffness < max(_STIFF, 2 * plain.findings.stiffness):
+        return bar
+    # The transform has made f stiff, as a source is beside a small u. Its linearisation then hides what
+    # paths gain there, which the equation's own form shows.
+    own = best(answer, plain, Correction.error_bar)
+    return replace(
+        min(bar, own, key=lambda each: each.value.half_width), value=reconciled([bar.value, own.value])
+    )
+
+
+def _narrowest(
+    samplers: Iterator[Sampler],
+    driverless: Driverless,
+    budget: ErrorBarBudget,
+    tolerance: float | None,
+    seed: int,
+    summary: Summary,
+) -> ErrorBar:
     bars, refusal = dict[Correction, ErrorBar](), None
-    for sampler in _samplers(answer, pilot, t, x):
+    for sampler in samplers:
         try:
             correction = Correction(sampler, driverless, budget.points, seed)
             bars[correction] = bar = summary(correction)
@@ -68,13 +92,10 @@ def _may_be_beaten(correction: Correction, bar: ErrorBar) -> bool:
     )
 
 
-def _mapped_back(answer: Transformed, pilot: Pilot, t: float, x: Tensor, seed: int) -> Summary:
-    plain = pilot_from(answer.equation, pilot.process_steps, t, x, seed)
-    without_f = Driverless(answer.equation, plain, t, x, seed).estimate
-
+def _mapped_back(answer: Transformed, driverless: Driverless) -> Summary:
     def summary(correction: Correction) -> ErrorBar:
         bar = correction.error_bar()
-        return replace(bar.mapped(*answer.mapped(bar.value)), driverless=without_f)
+        return replace(bar.mapped(*answer.mapped(bar.value)), driverless=driverless.estimate)
 
     return summary
 

@@ -37,8 +37,12 @@ class Correction:
         self.noises = (self.equation.noise(seed, "error bar", rank(), batch) for batch in itertools.count())
         self.weighting = _weighting(sampler, points, self.equation.noise(seed, "trial"))
         self.earlier_effects: Moments | None = None
+        self.level = sampler.first_level - 1
+        if self.pilot.process_jumps and self.level > 0:  # biases of two orders may cancel in one halving
+            self._begin(4 * points)
+            self.earlier_effects = self.tally.step_effects if self.tally.is_finite else None
         for level in range(sampler.first_level, sampler.last_level + 1):
-            self.level: int = level
+            self.level = level
             self._begin(points)
             if not self._step_is_too_long(points):
                 self._draw_until(self._paths_for(points // 3))

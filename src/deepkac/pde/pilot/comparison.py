@@ -21,6 +21,8 @@ def unstable_bounds(
     """
     bounds, z = [-math.inf, math.inf], x.new_zeros(len(x), equation.noise_dim)
     for side, (level, inward) in enumerate(zip(extent, (1, -1), strict=True)):
+        if not abs(level) < torch.finfo(t.dtype).max / 2:
+            continue
         y, step = torch.full_like(t, level), inward * min(extent[1] - extent[0], 1e30) / 100
         f, growth, _ = equation.f.linearised(t, x, y, z)
         beyond = equation.f.linearised(t, x, y - step, z)[1]
