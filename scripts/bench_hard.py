@@ -27,5 +27,5 @@ if __name__ == "__main__":
             line(trouble, f"{truth:.6g}", "refused")
             continue
         width, missed = value.half_width / abs(truth), not value.interval[0] <= truth <= value.interval[1]
-        reached = f"{short(width)} ({target:g}{', missed' * (width > target)})"
+        reached = f"{short(width)} ({target:g}{', missed' * bool(width > target)})"
         line(trouble, f"{truth:.6g}", f"{value:.6g}{', missed' * missed}", reached)
