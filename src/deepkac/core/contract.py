@@ -52,7 +52,7 @@ def call_checked(
         with torch.no_grad():
             result = function(*copies)
     except Exception as error:
-        raise _explained(call, _cause(function, arguments, error), error) from error
+        raise explained(call, _cause(function, arguments, error), error) from error
     if not all(map(torch.equal, copies, arguments.values(), strict=True)):
         raise InputError(f"{call} changes its arguments in place. Write `x = x - 1` for `x -= 1`, and so on.")
     wanted = " or ".join(f"({', '.join(shape)}{',' * (len(shape) == 1)})" for shape in shapes)
@@ -137,7 +137,7 @@ def _require_differentiable(call: str, function: Callable[..., Tensor], argument
         cause = "fails when it is differentiated. Write a step as (x > 0) or x.floor(), and nothing in place."
         if "numpy" in str(error).lower():
             cause = f"{_NOT_NUMPY} If it needs NumPy, call .detach() first; its slope then costs more."
-        raise _explained(call, cause, error) from error
+        raise explained(call, cause, error) from error
 
 
 def _require_rows_apart(
@@ -148,7 +148,7 @@ def _require_rows_apart(
         try:
             whole, alone = result[:half].double(), function(*(value[:half] for value in arguments.values()))
         except Exception as error:
-            raise _explained(call, "must take a batch of any size, len(x).", error) from error
+            raise explained(call, "must take a batch of any size, len(x).", error) from error
         if (
             alone.shape != whole.shape
             or ((whole - alone.double()).abs() > 1e-3 * (whole.std() + whole.abs())).float().mean() > 0.2
@@ -159,7 +159,7 @@ def _require_rows_apart(
             )
 
 
-def _explained(call: str, cause: str, error: Exception) -> InputError:
+def explained(call: str, cause: str, error: Exception) -> InputError:
     return InputError(f"{call} {cause}\nIt raised {type(error).__name__}: {error}")
 
 

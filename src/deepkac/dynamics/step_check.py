@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from deepkac.core.contract import explained
 from deepkac.core.errors import InputError
 from deepkac.dynamics.forward import ForwardSDE
 from deepkac.dynamics.processes import Process
@@ -33,11 +34,11 @@ def check_determinism(sde: ForwardSDE) -> None:
     except InputError:
         raise
     except Exception as cause:
-        raise InputError(
-            f"{type(process).__name__}.step(t, x, h, dw) gets t and h (B,), x (B, d) and dw (B, m), in "
-            f"{x.dtype} on {x.device}. Use h[:, None] beside x, and convert the tensors that it holds in "
-            f"`fit_to`.\nIt raised {type(cause).__name__}: {cause}"
-        ) from cause
+        wanted = (
+            f"gets t and h (B,), x (B, d) and dw (B, m), in {x.dtype} on {x.device}. Use h[:, None] beside "
+            "x, and convert the tensors that it holds in `fit_to`."
+        )
+        raise explained(f"{type(process).__name__}.step(t, x, h, dw)", wanted, cause) from cause
     if first.shape != x.shape:
         raise InputError(
             f"{type(process).__name__}.step returned shape {tuple(first.shape)}; it must return that of x, "

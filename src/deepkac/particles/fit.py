@@ -147,11 +147,7 @@ def fit_increments(
         )
     likelihood = estimator._likelihood(panel, free, usable, shared=runtime is not None)
     rule, transition = estimator._rule(panel.paths), likelihood.transition
-    may_floor = (
-        estimator.is_built_in
-        and estimator.name == "corrected"
-        and (rule.late > 0 or panel.model.domain is not None)
-    )
+    may_floor = estimator._is_corrected and (rule.late > 0 or panel.model.domain is not None)
 
     def solve(start: np.ndarray) -> tuple[Scoring, Fit | NumericalError]:
         scoring = Scoring(likelihood, rule if transition.floor is None else rule.with_late_end(), start)

@@ -15,7 +15,7 @@ from deepkac.particles.model.sde import MeanFieldSDE
 from deepkac.particles.model.state import Function, UserFunction
 from deepkac.particles.options import check_choices
 from deepkac.particles.stepping.refinement import trusted_paths
-from deepkac.particles.stepping.run import Simulation
+from deepkac.particles.stepping.run import SimulationPlan
 
 MOST_STEPS = 10**8  # which take hours
 
@@ -67,7 +67,7 @@ def simulate(
         raise InputError(f"refine must be true or false; got {refine!r}.")
     noise = None if noise is None else torch.as_tensor(noise)
     chosen = dtype or _dtype(model.initial, noise)
-    plan = Simulation(
+    plan = SimulationPlan(
         model=model,
         shape=(*batch, whole_number("particles", particles)),
         steps=steps,

@@ -19,7 +19,7 @@ from deepkac.pde.pilot.preflight import check_functions
 from deepkac.pde.pilot.survey import run_pilot
 from deepkac.pde.problem import PDE
 from deepkac.pde.solution.result import Solution, ToleranceError
-from deepkac.pde.solvers.base import Solver, check_solver
+from deepkac.pde.solvers.base import Solver, require_usable
 from deepkac.pde.solvers.job import Job
 from deepkac.pde.solvers.options import SOLVERS
 
@@ -62,7 +62,7 @@ def solve(
     # Users' code may run under no_grad or inference mode, and every solver differentiates.
     with torch.inference_mode(False), torch.enable_grad(), full_precision(), probing():
         equation = equation_for(pde, runtime.device)
-        check_solver(method, equation)
+        require_usable(method, equation)
         seed = whole_number("seed", seed, least=0)
         job = Job(equation, run_pilot(equation, seed), effort, seed, runtime)
         inherited_error(equation, job.pilot.t[::4, 0], job.pilot.x[::4])  # so that it raises before training
@@ -91,7 +91,7 @@ def check(
 ) -> None:
     """Raise at once most of the errors that `solve` would raise before training."""
     equation = equation_for(pde, None)
-    check_solver(_method(solver, effort, tolerance), equation)
+    require_usable(_method(solver, effort, tolerance), equation)
     check_functions(equation)
 
 

@@ -34,7 +34,7 @@ class Estimator:
         cls.name = vars(cls).get("name", cls.__name__)
 
     def __init__(self, name: str | None = None, particle: int | None = None) -> None:
-        if type(self) is Estimator:
+        if self.is_built_in:
             check_choices(estimator=str(name))
         self.name, self.particle = name or self.name, particle
         if particle is not None and name != "single_path":
@@ -53,6 +53,10 @@ class Estimator:
     def is_built_in(self) -> bool:
         """Whether it is one of those that are chosen by name."""
         return type(self) is Estimator
+
+    @property
+    def _is_corrected(self) -> bool:
+        return self.is_built_in and self.name == "corrected"
 
     def check(self) -> None:
         """Raise an `InputError` if a subclass is not whole."""
@@ -73,7 +77,7 @@ class Estimator:
         return DensityLikelihood(self.name, self.log_density, panel, free, usable, shared=shared)
 
     def _rule(self, paths: Paths) -> Rule:
-        if not (self.is_built_in and self.name == "corrected"):
+        if not self._is_corrected:
             return Rule()
         if paths.scheme is None:
             return Rule(math.inf)

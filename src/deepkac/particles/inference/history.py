@@ -24,9 +24,9 @@ _SHARE = "share of the first value in the memories"
 
 
 class _Primed(ExponentialMemory):
-    def scan(self, record: Past, p: Parameters) -> Tensor:
-        decay = (-self._rate(p).to(record.clock) * record.clock).exp()
-        return super().scan(record, p) + decay * (p[_SHARE] * record.values[:1])
+    def scan(self, past: Past, p: Parameters) -> Tensor:
+        decay = (-self._rate(p).to(past.clock) * past.clock).exp()
+        return super().scan(past, p) + decay * (p[_SHARE] * past.values[:1])
 
 
 def began_earlier(fit: Fit) -> bool:

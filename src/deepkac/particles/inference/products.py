@@ -1,4 +1,4 @@
-"""Totals of products of tensors that broadcast against each other: the inner loop of a fit."""
+"""Sums of products of tensors that broadcast against each other: the inner loop of a fit."""
 
 import math
 from collections.abc import Sequence

@@ -154,7 +154,7 @@ def _notes(scoring: Scoring, estimator: Estimator) -> Sequence[str]:
         notes.append(f"Coordinates: {', '.join(names)}.")
     if silent:
         notes.append(f"Without noise, and so not in the likelihood: {', '.join(silent)}.")
-    if scheme and estimator.is_built_in and estimator.name == "corrected":
+    if scheme and estimator._is_corrected:
         notes.append(
             f"These paths were simulated with {scoring.rule.substeps:.0f} {scheme.name} step(s) between "
             "observations, and the correction is the one for that scheme."

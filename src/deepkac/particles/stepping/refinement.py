@@ -10,7 +10,7 @@ from deepkac.core.errors import NumericalError
 from deepkac.data.paths import Paths
 from deepkac.particles.stepping.failures import Failure
 from deepkac.particles.stepping.halving import Snapshots
-from deepkac.particles.stepping.run import Run, Simulation, run
+from deepkac.particles.stepping.run import Run, SimulationPlan, run
 
 # A step passes if its gauged bias and the change on halving it are both below those of one pair.
 type Standard = tuple[tuple[float, float], ...]
@@ -23,7 +23,7 @@ _OFTEN, _STEPS_OF_WAITING = 0.005, 8
 _MOST_STEPS = 2**18  # after dividing, unless that is less than 16 for each step asked for
 
 
-def trusted_paths(plan: Simulation, *, refine: bool, widen: bool) -> Paths:
+def trusted_paths(plan: SimulationPlan, *, refine: bool, widen: bool) -> Paths:
     """`refine` lets steps be divided, and `widen` lets paths be kept in float64 where they need it."""
     plan, first = _attempt(plan, widen=widen)
     may_divide = refine and plan.noise is None
@@ -49,7 +49,7 @@ def trusted_paths(plan: Simulation, *, refine: bool, widen: bool) -> Paths:
     return _divided(replace(plan, halvings=1), second, widen=widen)
 
 
-def _attempt(plan: Simulation, *, widen: bool) -> tuple[Simulation, Run | Failure]:
+def _attempt(plan: SimulationPlan, *, widen: bool) -> tuple[SimulationPlan, Run | Failure]:
     """A run at the plan's step. Most models need neither a boundary nor float64, and both are slower."""
     while True:
         result = run(plan)
@@ -62,7 +62,7 @@ def _attempt(plan: Simulation, *, widen: bool) -> tuple[Simulation, Run | Failur
         del result
 
 
-def _divided(plan: Simulation, previous: Snapshots | Failure, *, widen: bool) -> Paths:
+def _divided(plan: SimulationPlan, previous: Snapshots | Failure, *, widen: bool) -> Paths:
     """Halve the step of `plan`, which gave `previous`, until it passes."""
     most, agreements = max(16, _MOST_STEPS // plan.steps), 0
     while 2 * plan.substeps <= most:
@@ -108,7 +108,7 @@ def _fail_alike(first: object, second: object) -> bool:
     return first.left == second.left and math.isclose(first.time, second.time, rel_tol=0.25)
 
 
-def _refuse(plan: Simulation, failure: Failure) -> NoReturn:
+def _refuse(plan: SimulationPlan, failure: Failure) -> NoReturn:
     step = plan.horizon / plan.steps / plan.substeps
     what = f"A path left {failure.left} at time {failure.time:.6g}, with steps of {step:.3g}."
     if failure.left == "the model's domain":

@@ -28,7 +28,7 @@ _FEW_STEPS = 4  # with fewer, the gauge also needs the coefficients at the last 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Simulation:
+class SimulationPlan:
     """What was asked for, and then how it is done: each step is halved `halvings` times."""
 
     model: MeanFieldSDE
@@ -84,7 +84,7 @@ class _GuardedStep(NamedTuple):
         return system.s.x
 
 
-def run(plan: Simulation) -> Run | Failure:
+def run(plan: SimulationPlan) -> Run | Failure:
     model, substeps, total = plan.model, plan.substeps, plan.steps * plan.substeps
     system, kept, records = _begin(plan)
     start = system.s.x
@@ -129,7 +129,7 @@ def run(plan: Simulation) -> Run | Failure:
     return Run(paths, snapshots, bias, waiting, is_rounded)
 
 
-def _begin(plan: Simulation) -> tuple[Euler, Tensor, dict[str, Tensor]]:
+def _begin(plan: SimulationPlan) -> tuple[Euler, Tensor, dict[str, Tensor]]:
     """The system at time 0, and room for its paths and records with their first entries."""
     model, total, times = plan.model, plan.steps * plan.substeps, plan.steps // plan.stride + 1
     numbers, kept_size = torch.Size(plan.shape).numel() * (model.dim or 1), plan.kept_dtype.itemsize
@@ -161,7 +161,7 @@ def _begin(plan: Simulation) -> tuple[Euler, Tensor, dict[str, Tensor]]:
     return system, starting_with(x, times), records
 
 
-def _normals(plan: Simulation, shape: tuple[int, ...], threads: int) -> Iterator[Tensor]:
+def _normals(plan: SimulationPlan, shape: tuple[int, ...], threads: int) -> Iterator[Tensor]:
     if plan.noise is None:
         normals = drawn(shape, Noise(plan.seed, "steps", device=plan.device), threads)
     elif plan.noise.shape == shape:

@@ -39,19 +39,21 @@ def error_bar(
     budget, factor = choose("effort", effort, EFFORTS), batch_factor(answer.equation)
     budget = budget._replace(points=int(budget.points * factor), most_points=int(budget.most_points * factor))
 
-    def best(answer: FunctionAnswer | PathAnswer, pilot: Pilot, summary: Summary) -> ErrorBar:
-        driverless = Driverless(answer.equation, pilot, t, x, seed)
+    def best(
+        answer: FunctionAnswer | PathAnswer, pilot: Pilot, driverless: Driverless, summary: Summary
+    ) -> ErrorBar:
         return _narrowest(_samplers(answer, pilot, t, x), driverless, budget, tolerance, seed, summary)
 
     if not isinstance(answer, Transformed):
-        return best(answer, pilot, Correction.error_bar)
+        return best(answer, pilot, Driverless(answer.equation, pilot, t, x, seed), Correction.error_bar)
     plain = pilot_from(answer.equation, pilot.process_steps, t, x, seed)
-    bar = best(answer.solved, pilot, _mapped_back(answer, Driverless(answer.equation, plain, t, x, seed)))
+    without_f, solved = Driverless(answer.equation, plain, t, x, seed), answer.solved
+    bar = best(solved, pilot, Driverless(solved.equation, pilot, t, x, seed), _mapped_back(answer, without_f))
     if pilot.findings.stiffness < max(_STIFF, 2 * plain.findings.stiffness):
         return bar
     # The transform has made f stiff, as a source is beside a small u. Its linearisation then hides what
     # paths gain there, which the equation's own form shows.
-    own = best(answer, plain, Correction.error_bar)
+    own = best(answer, plain, without_f, Correction.error_bar)
     return replace(
         min(bar, own, key=lambda each: each.value.half_width), value=reconciled([bar.value, own.value])
     )

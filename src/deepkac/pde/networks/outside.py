@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from deepkac.core.contract import explained
 from deepkac.core.errors import InputError
 from deepkac.core.outside import name_of
 from deepkac.pde.networks.features import TimeFeatures
@@ -20,10 +21,8 @@ def made_by(factory: Factory, inputs: int, outputs: int) -> nn.Module:
     try:
         module = factory(inputs, outputs)
     except Exception as error:
-        raise InputError(
-            f"{call} cannot be built. It is called with two sizes, and must return an nn.Module that maps "
-            f"{wanted}.\nIt raised {type(error).__name__}: {error}"
-        ) from error
+        cause = "cannot be built. It is called with two sizes, and must return an nn.Module that maps"
+        raise explained(call, f"{cause} {wanted}.", error) from error
     if not isinstance(module, nn.Module):
         raise InputError(f"{call} is a {type(module).__name__}; it must be an nn.Module that maps {wanted}.")
     if not (weights := [weight for weight in module.parameters() if weight.requires_grad]):
@@ -33,7 +32,7 @@ def made_by(factory: Factory, inputs: int, outputs: int) -> nn.Module:
         with torch.no_grad():
             result = module.eval()(torch.ones(rows, inputs, dtype=weights[0].dtype, device=weights[0].device))
     except Exception as error:
-        raise InputError(f"{call} must map {wanted}.\nIt raised {type(error).__name__}: {error}") from error
+        raise explained(call, f"must map {wanted}.", error) from error
     if (got := getattr(result, "shape", None)) != (rows, outputs):
         got = f"a {type(result).__name__}" if got is None else f"shape {tuple(got)}"
         raise InputError(f"{call} returned {got} for B = {rows}; it must map {wanted}.")

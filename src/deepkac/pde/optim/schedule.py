@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from deepkac.core.contract import explained
 from deepkac.core.errors import InputError, NumericalError
 from deepkac.core.outside import name_of, plain_keywords
 from deepkac.core.ranks import mean_over_ranks
@@ -120,10 +121,7 @@ def _built(role: str, factory: Callable[[Any], Any], argument: Any, kind: type) 
     try:
         made = factory(argument)
     except Exception as error:
-        raise InputError(
-            f"The {role} {name_of(factory)} cannot be built. {wanted}\n"
-            f"It raised {type(error).__name__}: {error}"
-        ) from error
+        raise explained(f"The {role} {name_of(factory)}", f"cannot be built. {wanted}", error) from error
     if not isinstance(made, kind):
         raise InputError(f"The {role} {name_of(factory)} returned a {type(made).__name__}. {wanted}")
     return made

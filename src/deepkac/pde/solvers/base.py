@@ -109,7 +109,7 @@ class Solver(nn.Module):
         return f"{type(self).__name__}.u"
 
 
-def check_solver(solver: Solver, equation: Equation) -> None:
+def require_usable(solver: Solver, equation: Equation) -> None:
     """Raise an InputError unless the solver is whole, and takes this equation."""
     name = type(solver).__name__
     if "_modules" not in vars(solver):

@@ -31,7 +31,7 @@ class PathSums(NamedTuple):
 
 
 class ByIncrements(Sampler):
-    """PathSums Γ·(f − y ∂f/∂y − z·∂f/∂z)·h and Γ_T·g, and takes out the martingale Σ Γ·z·ΔW.
+    """Sums Γ·(f − y ∂f/∂y − z·∂f/∂z)·h and Γ_T·g, and takes out the martingale Σ Γ·z·ΔW.
 
     The answer gives only the place of the linearisation and a sum whose mean is zero. So it need not be
     smooth, nor z be y's gradient, and it is consulted at fewer times than f is. Paths that are not `tilted`
